@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rls_service.structure import whole_number
+from rls_service.model.structure import whole_number
 
 MAX_SAMPLES = 100_000_000
 _CLIPPING_ROUNDS = 300

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from rls_service import offline
+from rls_service.model.structure import Structure
 from rls_service.offline.arrays import complete
 from rls_service.offline.dynamic import fit_regression, structure_for
 from rls_service.offline.regressors import regressor_matrix
-from rls_service.structure import Structure
 
 from .reading import Log, Samples, join
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rls_service.structure import Structure
+from rls_service.model.structure import Structure
 
 from .display import printable
 from .fit_batch import BatchFit

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, shaped
-from ..difference_equation import Factor
 from ..kernels import colour, input_test, lags, prefilter
 from ..kernels.core_fields import TIME_OPTIONAL
 from ..kernels.layout import Recipe, Stage
@@ -15,6 +14,7 @@ from ..kernels.memory import Memory
 from ..kernels.monitor import REVIEW
 from ..kernels.native.simd import TILE
 from ..model import Model
+from ..model.difference_equation import Factor
 from ..spec.dynamic import DynamicSpec
 from . import tracking, uncertainty
 from .block import Result

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from rls_service.model import Model
+from rls_service.model.structure import Structure
 from rls_service.offline.arrays import complete, in_order, record
 from rls_service.offline.linear import ChunkedLstsq, Fit, lstsq
 from rls_service.offline.regressors import check_channels, regressor_chunks, regressor_matrix, require_rows
-from rls_service.structure import Structure
 
 Orders = int | Sequence[int]
 

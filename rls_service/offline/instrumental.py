@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from rls_service.difference_equation import divide, multiply
+from rls_service.model.difference_equation import divide, multiply
+from rls_service.model.structure import Structure
 from rls_service.offline.arrays import columns, complete, record
 from rls_service.offline.dynamic import DynamicFit, Orders, dynamic_fit, fit_regression, structure_for
 from rls_service.offline.linear import Fit, lstsq
 from rls_service.offline.regressors import regressor_matrix, require_rows, term_columns, unbroken
 from rls_service.offline.triangle import Triangle, invert
-from rls_service.structure import Structure
 
 PASSES = 5
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from rls_service.model.structure import whole_number
 from rls_service.offline.arrays import columns, complete, in_order, row_weights
-from rls_service.structure import whole_number
 
 MAX_BASIS = 500
 _MAX_NEIGHBOURS = 2048  # for the default radius

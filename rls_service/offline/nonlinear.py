@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rls_service.model.structure import whole_number
 from rls_service.offline.arrays import columns, complete, row_weights
 from rls_service.offline.linear import Fit
 from rls_service.offline.triangle import Inverse, Triangle, invert, standard_errors
-from rls_service.structure import whole_number
 
 Function = Callable[[np.ndarray], np.ndarray]
 DERIVATIVE_PRECISION = 1e-9  # of central differences: columns closer than this cannot be told apart

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
+from rls_service.model.structure import whole_number
 from rls_service.offline.arrays import columns, complete, row_weights
 from rls_service.offline.linear import LinearFit, lstsq
 from rls_service.offline.triangle import standard_errors
-from rls_service.structure import whole_number
 
 MAX_DEGREE = 100
 

@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rls_service.difference_equation import delayed, divide, stretches
+from rls_service.model.difference_equation import delayed, divide, stretches
+from rls_service.model.structure import Structure
 from rls_service.offline.arrays import complete, record
 from rls_service.offline.dynamic import (
     DynamicFit,
@@ -26,7 +27,6 @@ from rls_service.offline.nonlinear import ConvergenceError, invert_jacobian
 from rls_service.offline.regressors import check_channels, require_rows, term_columns, unbroken
 from rls_service.offline.triangle import column_scales, standard_errors
 from rls_service.offline.validation import root_radius, settling_time
-from rls_service.structure import Structure
 
 MAX_STEPS = 500
 _MEASURED = ("a", "b", "product", "offset")

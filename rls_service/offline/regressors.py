@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from rls_service.difference_equation import delayed
+from rls_service.model.difference_equation import delayed
+from rls_service.model.structure import Structure, Term
 from rls_service.offline.arrays import complete
 from rls_service.offline.triangle import CHUNK_ROWS
-from rls_service.structure import Structure, Term
 
 
 def unbroken(present: np.ndarray, lags: int) -> np.ndarray:

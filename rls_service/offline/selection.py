@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rls_service.model.structure import Structure, whole_number
 from rls_service.offline.arrays import complete, record
 from rls_service.offline.regressors import regressor_chunks, require_rows, usable_rows
 from rls_service.offline.triangle import Triangle, column_scales
-from rls_service.structure import Structure, whole_number
 
 CRITERIA = {"bic": "BIC", "aic": "AIC", "holdout": "error on the held-out last third"}
 MAX_CANDIDATES = 1_000_000

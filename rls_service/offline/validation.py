@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from rls_service.difference_equation import divide, stretches
 from rls_service.model import Model
+from rls_service.model.difference_equation import divide, stretches
+from rls_service.model.structure import Structure, whole_number
 from rls_service.offline.arrays import complete, in_order, record
 from rls_service.offline.dynamic import DynamicFit, targets
 from rls_service.offline.regressors import regressor_chunks, unbroken
 from rls_service.offline.triangle import Triangle, invert
-from rls_service.structure import Structure, whole_number
 
 SIGNIFICANCE = 0.01
 _INITIAL_STATE_ROWS = 5000

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from ..arrays import Array, numbers
-from ..structure import Structure
+from ..model.structure import Structure
 from .options import RESETS, Spec, positive, within
 
 Orders = int | tuple[int, ...]  # one for all inputs, or one for each

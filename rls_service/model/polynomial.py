@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rls_service.difference_equation import DifferenceEquation, Factor, Product, divide
+from rls_service.model.difference_equation import DifferenceEquation, Factor, Product, divide
 
 FORMAT = 1
 _ARRAYS = ("A", "B", "C", "D", "F", "offset")

@@ -1,0 +1,5 @@
+"""Dynamic models as mathematics: their orders, their polynomials, and running them through time."""
+
+from rls_service.model.polynomial import Model
+
+__all__ = ["Model"]
