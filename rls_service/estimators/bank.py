@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import shaped
-from ..kernels.memory import Memory
+from ..kernels.native.memory import Memory
 from ..kernels.native.simd import LANES
 from ..spec import parse_spec
 from ..status import STATUS_NAMES

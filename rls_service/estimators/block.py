@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, numbers, shaped
-from ..kernels.core_fields import TIME_REQUIRED
+from ..kernels.core.fields import TIME_REQUIRED
 from .method import Method
 
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, shaped
-from ..kernels import colour, input_test, lags, prefilter
-from ..kernels.core_fields import TIME_OPTIONAL
-from ..kernels.layout import Recipe, Stage
-from ..kernels.memory import Memory
-from ..kernels.monitor import REVIEW
+from ..kernels.core.fields import TIME_OPTIONAL
+from ..kernels.dynamic import lags, prefilter
+from ..kernels.native.layout import Recipe, Stage
+from ..kernels.native.memory import Memory
 from ..kernels.native.simd import TILE
+from ..kernels.verdict import colour, input_test
+from ..kernels.verdict.monitor import REVIEW
 from ..model import Model
 from ..model.difference_equation import Factor
 from ..spec.dynamic import DynamicSpec

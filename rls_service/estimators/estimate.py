@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arrays import Array, by_name
-from ..kernels.memory import Memory
+from ..kernels.native.memory import Memory
 from ..spec import Spec
 from ..status import FROZEN, STATUS_NAMES, STATUSES, UNEXCITED, WARMING_UP, Status
 from . import uncertainty

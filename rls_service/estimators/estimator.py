@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from ..arrays import Array, shaped
-from ..kernels import resets
-from ..kernels.drivers import SEVERAL
-from ..kernels.memory import Memory
+from ..kernels.core.drivers import SEVERAL
+from ..kernels.native.memory import Memory
+from ..kernels.tracking import resets
 from ..snapshot import ImpossibleState, Snapshot
 from ..spec import Spec, parse_spec
 from ..spec.options import TRACKING, check_forgetting

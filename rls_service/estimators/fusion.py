@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..kernels import fusion
-from ..kernels.layout import Recipe
-from ..kernels.memory import Memory
+from ..kernels.methods import fusion
+from ..kernels.native.layout import Recipe
+from ..kernels.native.memory import Memory
 from ..spec import Spec, parse_spec
 from ..spec.fusion import FusionSpec
 from . import measurement, tracking, uncertainty

@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Array
-from ..kernels import gradient, gradient_watch
-from ..kernels.core_fields import TIME_OPTIONAL, TIME_REQUIRED
-from ..kernels.layout import Recipe
-from ..kernels.memory import Memory
+from ..kernels.core.fields import TIME_OPTIONAL, TIME_REQUIRED
+from ..kernels.methods import gradient
+from ..kernels.native.layout import Recipe
+from ..kernels.native.memory import Memory
+from ..kernels.verdict import gradient_watch
 from ..spec.gradient import DEFAULT_DECAY, DEFAULT_GAINS, GradientArxSpec, GradientSpec
 from . import tracking
 from .dynamic import DynamicEstimator, DynamicMethod

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, numbers, shaped
-from ..kernels.fusion import HEADER, record_size
+from ..kernels.methods.fusion import HEADER, record_size
 from ..spec.fusion import MAX_CHANNELS
 from ..spec.options import within
 

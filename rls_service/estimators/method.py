@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Array, shaped
-from ..kernels import monitor
-from ..kernels.layout import Layout, Recipe
-from ..kernels.memory import Memory
+from ..kernels.native.layout import Layout, Recipe
+from ..kernels.native.memory import Memory
+from ..kernels.native.program import Program
 from ..kernels.native.simd import LANES
-from ..kernels.program import Program
+from ..kernels.verdict import monitor
 from ..snapshot import Fields
 from ..spec import Spec
 from . import tracking, uncertainty

@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array
-from ..kernels import bounds, colour, polynomials, prediction_error, prefilter, residuals, rest, settling
-from ..kernels.layout import Recipe, Stage
-from ..kernels.memory import Memory
+from ..kernels.dynamic import polynomials, prediction_error, prefilter, residuals, rest, settling
+from ..kernels.native.layout import Recipe, Stage
+from ..kernels.native.memory import Memory
+from ..kernels.tracking import bounds
+from ..kernels.verdict import colour
 from ..spec.dynamic import ElsSpec, OeSpec, PredictionErrorSpec
 from . import tracking
 from .dynamic import DynamicEstimator, DynamicMethod

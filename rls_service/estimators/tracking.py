@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from ..arrays import Array
-from ..kernels import auto, bounds, drift, outliers, resets, timed, window
-from ..kernels.core_fields import TIME_REQUIRED
-from ..kernels.layout import Recipe
+from ..kernels.core.fields import TIME_REQUIRED
+from ..kernels.native.layout import Recipe
+from ..kernels.tracking import auto, bounds, clock, drift, outliers, resets, window
 from ..spec.options import RESETS, Spec
 
 
@@ -73,10 +73,10 @@ def _add_forgetting(recipe: Recipe, spec: Spec) -> None:
     if spec.memory_seconds is not None:
         recipe.settings["needs_time"] = TIME_REQUIRED
         recipe.constants["memory_seconds"] = spec.memory_seconds
-        recipe.fields += timed.FIELDS
-        recipe.before.append(timed.age_by_clock)
-        recipe.screens.append(timed.forget_over_gap)
-        recipe.after.append(timed.set_clock)
+        recipe.fields += clock.FIELDS
+        recipe.before.append(clock.age_by_clock)
+        recipe.screens.append(clock.forget_over_gap)
+        recipe.after.append(clock.set_clock)
 
 
 def _add_drift(recipe: Recipe, spec: Spec) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Array, shaped
-from ..kernels import compensation, instrumental, instruments, polynomials
-from ..kernels.layout import Recipe
-from ..kernels.memory import Memory
+from ..kernels.dynamic import polynomials
+from ..kernels.methods import compensation, instrumental, instruments
+from ..kernels.native.layout import Recipe
+from ..kernels.native.memory import Memory
 from ..model.difference_equation import Factor
 from ..spec.dynamic import BclsSpec, CorlsSpec, PlantSpec
 from . import tracking, uncertainty

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..arrays import Array
-from ..kernels import guard
-from ..kernels.memory import Memory
-from ..kernels.monitor import LEAK
+from ..kernels.native.memory import Memory
+from ..kernels.tracking import guard
+from ..kernels.verdict.monitor import LEAK
 from ..spec import Spec
 
 _NAMED_SHARE = 0.1  # of a parameter's variance, that quiet pivots must hold for it to be named

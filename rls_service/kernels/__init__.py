@@ -1,8 +1,8 @@
-"""All compiled code, and the only place that imports numba."""
+"""All compiled code, and the only place that imports numba. Start reading at core/textbook.py."""
 
 import importlib
-import pkgutil
+from pathlib import Path
 
 # Every module declares its fields on import. A fixed order gives each the same slot in every process.
-for _module in sorted(module.name for module in pkgutil.iter_modules(__path__)):
-    importlib.import_module(f"{__name__}.{_module}")
+for _path in sorted(Path(__file__).parent.glob("*/[!_]*.py")):
+    importlib.import_module(f"{__name__}.{_path.parent.name}.{_path.stem}")

@@ -13,7 +13,7 @@ import rls_service
 SCRIPT = """
 from numba import types
 from rls_service.kernels.native import jit
-from rls_service.kernels.probe import answer
+from rls_service.kernels.core.probe import answer
 print(jit.load(answer, types.int64).function(1))
 """
 
@@ -23,8 +23,10 @@ def copy(tmp_path):
     """A copy of the package with a kernel whose constant is in another file."""
     package = tmp_path / "rls_service"
     shutil.copytree(Path(rls_service.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "kernels/probe.py").write_text("from .term import TERM\ndef answer(x):\n    return x + TERM\n")
-    (package / "kernels/term.py").write_text("TERM = 1\n")
+    (package / "kernels.core.probe.py").write_text(
+        "from .term import TERM\ndef answer(x):\n    return x + TERM\n"
+    )
+    (package / "kernels/core/term.py").write_text("TERM = 1\n")
     return package
 
 
@@ -40,7 +42,7 @@ def run(package):
 def test_code_is_reused_until_any_kernel_file_changes_or_the_cache_is_damaged(copy):
     assert run(copy) == (2, True)
     assert run(copy) == (2, False)
-    (copy / "kernels/term.py").write_text("TERM = 2\n")
+    (copy / "kernels/core/term.py").write_text("TERM = 2\n")
     assert run(copy) == (3, True)
     for suffix in ("nbc", "nbi"):
         (cached,) = copy.rglob(f"*.{suffix}")

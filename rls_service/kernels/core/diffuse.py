@@ -1,0 +1,40 @@
+"""The exact diffuse start: a pivot knows nothing until a sample reaches its direction."""
+
+from ..native.simd import largest, magnitude, most, total
+from ..native.state import State
+from .update import leverage
+
+# A component of Uᵀφ this small beside the terms that formed it, or formed U, is rounding and not
+# information. Extrapolating magnifies U's rounding by the root of the leverage.
+ROUNDING = 2e-14
+CERTAIN = 1e-3
+SMALLEST = 1e-120  # of wf²
+# A prior this much weaker than the sample leaves no trace in float64.
+VAGUE = 1e40
+
+
+def begin(s: State) -> int:
+    """Give the sample to the first diffuse pivot that it reaches. Returns 1 if there is one.
+
+    The pivot's variance is set relative to the sample, so units don't matter.
+    """
+    if s.weight <= 0:
+        return 0
+    v = s.tiled
+    for column in range(s.tiles):
+        if largest(v.diffuse[column]):
+            terms = s.squares.zero
+            for row in range(column + 1):
+                terms += magnitude(s.squares.U[column * (column + 1) // 2 + row] * v.phi[row])
+            size = total(terms)
+            v.diffuse_scale[column] = most(s.weight * size * size, v.diffuse_scale[column])
+    alpha = 1 + leverage(s)
+    rounding = min(ROUNDING**2 * alpha, CERTAIN**2)
+    for j in range(s.n):
+        power = s.weight * s.f[j] * s.f[j]
+        if s.diffuse[j] and power > max(rounding * s.diffuse_scale[j], SMALLEST):
+            s.aged[j] = min(VAGUE * alpha / power, 1e290)
+            s.diffuse[j] = 0.0
+            s.undetermined -= 1
+            return 1
+    return 0

@@ -1,0 +1,95 @@
+"""The update for a sample that dwarfs what was known in its direction.
+
+If a regressor has been tiny so far, say the rounding error of sin(π), θ and U hold huge numbers that
+this sample must cancel, and the subtraction would leave nothing but rounding. On U⁻¹ the same step is a
+weighted mean of old and new rows (Gentleman's form), which loses nothing. It costs O(n³), so it serves
+only such samples and a small estimator's first n, whose leading minors may be nearly singular.
+"""
+
+from ..native.fields import settings, state
+from ..native.jit import inline
+from ..native.state import State
+from .update import update_pivots
+
+# If several regressors grow at once, U and θ can't hold what is known until the last of as many samples.
+# So a small estimator keeps U⁻¹ and U⁻¹θ for the next one, with a sum that tells if they are still current.
+KEPT_UP_TO = 16
+
+settings("kept_size", "kept_cells")
+
+FIELDS = (state("kept_for"), state("kept_rows", "kept_cells"), state("kept_theta", "outputs", "kept_size"))
+
+
+def sizes(n: int) -> dict[str, int]:
+    size = n if n <= KEPT_UP_TO else 0
+    return {"kept_size": size, "kept_cells": size * (size - 1) // 2}
+
+
+@inline
+def _fingerprint(s: State) -> float:
+    total = 0.0
+    for i in range(s.kept_size):
+        for output in range(s.outputs):
+            total += abs(s.theta[output, i])
+        for j in range(i, s.kept_size):
+            total += abs(s.U[i, j])
+    return total
+
+
+@inline
+def _exchange(s: State, keeps: bool) -> None:
+    cell = 0
+    for i in range(s.kept_size):
+        for output in range(s.outputs):
+            s.theta[output, i] = s.kept_theta[output, i] = (
+                s.theta[output, i] if keeps else s.kept_theta[output, i]
+            )
+        for j in range(i + 1, s.kept_size):
+            s.U[i, j] = s.kept_rows[cell] = s.U[i, j] if keeps else s.kept_rows[cell]
+            cell += 1
+
+
+@inline
+def _invert(s: State) -> None:
+    """U ← U⁻¹ in place, and θ ← U⁻¹θ."""
+    for i in range(s.n - 1, -1, -1):
+        for j in range(i + 1, s.n):
+            for output in range(s.outputs):
+                s.theta[output, i] -= s.U[i, j] * s.theta[output, j]
+        for j in range(s.n - 1, i, -1):
+            entry = s.U[i, j]
+            for between in range(i + 1, j):
+                entry += s.U[i, between] * s.U[between, j]
+            s.U[i, j] = -entry
+
+
+def correct_by_information(s: State) -> int:
+    update_pivots(s)
+    for i in range(s.n):
+        s.gain[i] = 0.0
+        for j in range(i, s.n):
+            s.gain[i] += s.U[i, j] * s.spread[j]
+        s.pull[i] = s.phi[i]
+    for output in range(s.outputs):
+        s.move[output] = s.y[output]
+
+    if s.kept_for and s.kept_for == _fingerprint(s):
+        _exchange(s, False)
+    else:
+        _invert(s)
+    alpha = 1.0
+    for i in range(s.n):  # `pull` and `move` hold what earlier rows leave of φ and y
+        earlier, along = alpha, s.pull[i]
+        spread = s.aged[i] * s.weight * along if s.spread[i] else 0.0
+        alpha += spread * along
+        old, new = earlier / alpha, spread / alpha
+        s.d[i] = s.aged[i] * old
+        for j in range(i + 1, s.n):
+            s.U[i, j], s.pull[j] = old * s.U[i, j] + new * s.pull[j], s.pull[j] - along * s.U[i, j]
+        for output in range(s.outputs):
+            z, rest = s.theta[output, i], s.move[output]
+            s.theta[output, i], s.move[output] = old * z + new * rest, rest - along * z
+    _exchange(s, True)
+    _invert(s)
+    s.kept_for = _fingerprint(s)
+    return 0

@@ -1,0 +1,1 @@
+"""Dynamic models: building φ from past signals, and from signals that θ itself derives."""

@@ -1,0 +1,243 @@
+"""Recursive maximum likelihood: a Gauss-Newton step on the prediction error, by the shared update.
+
+With e linearised as e(θ̂) − ψᵀ(θ − θ̂), a sample is a regression of e + ψᵀθ̂ on ψ. Each derived signal
+(x, v and e of structure.py) keeps its last few gradients. They give ψ exactly, and after an update they
+move the signal's own past to what the new θ would have made it, so no filter remembers an old θ.
+"""
+
+import math
+
+from ..core.fields import PROCEED, TAKEN
+from ..native.fields import constant, scratch, settings, state
+from ..native.jit import inline
+from ..native.simd import total, where
+from ..native.state import State, call
+from .lags import LARGEST, gather
+from .polynomials import time_constant
+from .prefilter import flushed
+from .residuals import EXACT_FIT, force_stable, has_recovered, is_stable, load_filter
+from .rest import is_coarse_rest, note_rest
+from .ring import lagged, record, rewrite
+from .settling import EQUATION_ERROR, EXACT, settle
+
+HALVINGS = 8
+DIED_AWAY = 8.0  # time constants
+SMALLEST_SUM = 1e-6  # of F(1), as a divisor
+
+# The derived signals are numbered: each input's x (the `responses`, if the model has an F), then v and e.
+settings("responses", "derived", "first_derived", "depth", "gradient_rows", "nc", "nd", "d_start")
+settings("centred", "keep_stable", "restart_responses", "responses_are_still")
+constant("derived_lags", "derived", integer=True)  # how many lags of each are in use
+constant("owners", "n")  # the signal that each entry of φ adds to
+constant("first_epochs", "n")  # when each parameter starts to be estimated
+constant("b_starts", "responses", integer=True)
+constant("b_orders", "responses", integer=True)
+
+FIELDS = (
+    state("origin_known"),
+    state("origin_y"),
+    state("origin_u", "responses"),
+    state("gradients", "gradient_rows", "n"),
+    scratch("lost_responses"),
+    scratch("user_offset"),
+    scratch("linearised_at", "n"),
+    scratch("psi", "n"),
+)
+
+
+@inline
+def _row(s: State, signal: int, lag: int) -> int:
+    return signal * s.depth + ((int(s.lag_rows) - lag) & (s.depth - 1))
+
+
+@inline
+def _offset_shift(s: State) -> float:
+    """What θ's offset gains when y and u are measured from their origins."""
+    shift = -s.origin_y
+    for i in range(s.responses):
+        numerator, denominator = 0.0, 1.0
+        for j in range(s.b_orders[i]):
+            numerator += s.theta[0, s.b_starts[i] + j]
+        for j in range(s.filter_orders[s.noise_filters + i]):
+            denominator += s.theta[0, s.filter_starts[s.noise_filters + i] + j]
+        shift += s.origin_u[i] * numerator / max(denominator, SMALLEST_SUM)
+    return shift
+
+
+@inline
+def _centre(s: State) -> None:
+    """Work about the first sample. Far from 0, the level of B/F·u would be too sensitive to F."""
+    if not s.origin_known:
+        for i in range(s.responses):
+            s.origin_u[i] = s.phi[s.b_starts[i]] if s.b_orders[i] else 0.0
+        s.origin_y = lagged(s, 0, 0)
+        s.origin_known = math.isfinite(_offset_shift(s))
+    s.y[0] -= s.origin_y
+    for i in range(s.responses):
+        for j in range(s.b_orders[i]):
+            s.phi[s.b_starts[i] + j] -= s.origin_u[i]
+    if s.origin_known:
+        s.user_offset = s.theta[0, s.n - 1]
+        s.theta[0, s.n - 1] += _offset_shift(s)
+
+
+@inline
+def _respond(s: State, i: int) -> None:
+    """xᵢ = Bu − (F − 1)xᵢ and its gradient, which is added to ψ."""
+    v = s.tiled
+    start, order = s.filter_starts[s.noise_filters + i], s.filter_orders[s.noise_filters + i]
+    if EQUATION_ERROR < s.epoch < EXACT:  # Steiglitz and McBride: the gradient takes the measured y for x
+        for j in range(order):
+            disturbance = lagged(s, s.first_derived + s.responses, j + 1)
+            s.psi[start + j] -= disturbance if disturbance == disturbance else 0.0
+    terms = v.zero
+    for t in range(s.tiles):
+        own = v.owners[t] == i
+        gradient = where(own, v.phi[t], 0.0)
+        terms += gradient * v.theta[0, t]
+        gradient = where(own, gradient + v.psi[t], 0.0)
+        for j in range(order):
+            gradient -= s.theta[0, start + j] * v.gradients[_row(s, i, j + 1), t]
+        v.gradients[_row(s, i, 0), t] = gradient = flushed(gradient)
+        v.psi[t] = where(own, gradient, v.psi[t])
+    x = flushed(total(terms))
+    if not abs(x) < LARGEST:
+        x, s.lost_responses = math.nan, 1.0
+    record(s, s.first_derived + i, x)
+
+
+@inline
+def _clear_gradient(s: State, signal: int) -> None:
+    for t in range(s.tiles):
+        s.tiled.gradients[_row(s, signal, 0), t] = 0.0
+
+
+def restart_responses(s: State) -> int:
+    """An x that lags can't give is guessed: the output, less the offset and the other responses."""
+    rest, lost = lagged(s, 0, 0) - s.origin_y, 0
+    if s.epoch > EQUATION_ERROR and s.owners[s.n - 1] == s.responses:
+        rest -= s.theta[0, s.n - 1]
+    for i in range(s.responses):
+        x = lagged(s, s.first_derived + i, 0)
+        rest -= x if x == x else 0.0
+        lost += x != x
+    for i in range(s.responses):
+        if math.isnan(lagged(s, s.first_derived + i, 0)):
+            record(s, s.first_derived + i, rest / lost)
+            _clear_gradient(s, i)
+    return 0
+
+
+def responses_are_still(s: State) -> int:
+    for index in range(s.noise_filters, s.filter_count):
+        if s.still_samples < DIED_AWAY * time_constant(s, load_filter(s, index)):
+            return 0
+    return 1
+
+
+def linearise(s: State) -> int:
+    v = s.tiled
+    outcome = gather(s)
+    note_rest(s)
+    if s.centred:
+        _centre(s)
+    if s.prefilter_size and not s.responses and outcome == PROCEED:
+        call(s.prefilter, s)
+    for t in range(s.tiles):
+        v.psi[t] = 0.0
+        v.linearised_at[t] = v.theta[0, t]
+    s.lost_responses = 0.0
+    for i in range(s.responses):  # these need no y, so they run on while it is missing
+        _respond(s, i)
+
+    disturbance, error = s.responses, s.responses + 1
+    plant = noise = predicted = v.zero
+    for t in range(s.tiles):
+        phi, theta, of_noise = v.phi[t], v.theta[0, t], v.owners[t] == error
+        plant += where(of_noise, 0.0, phi * theta)
+        noise += where(of_noise, phi * theta, 0.0)
+        psi = where(v.owners[t] == disturbance, phi, v.psi[t])
+        v.gradients[_row(s, disturbance, 0), t] = -psi
+        psi = where(of_noise, phi, psi)
+        for j in range(s.nd):
+            psi -= s.theta[0, s.d_start + j] * v.gradients[_row(s, disturbance, j + 1), t]
+        for j in range(s.nc):
+            psi += s.theta[0, s.filter_starts[0] + j] * v.gradients[_row(s, error, j + 1), t]
+        v.phi[t] = psi = where(v.first_epochs[t] > s.epoch, 0.0, flushed(psi))
+        v.gradients[_row(s, error, 0), t] = -psi
+        predicted += psi * theta
+    residual = s.y[0] - total(plant)
+    e = residual - total(noise)
+
+    if abs(residual) < LARGEST:
+        record(s, s.first_derived + disturbance, residual)
+    else:
+        _clear_gradient(s, disturbance)
+    if outcome != PROCEED or not abs(e) < LARGEST:
+        _clear_gradient(s, error)
+        if s.lost_responses:
+            call(s.restart_responses, s)
+        if s.lost_responses or s.nc:
+            call(s.note_gap, s, s.filter_count if s.lost_responses else s.noise_filters)
+        s.innovation[0] = math.nan
+        return max(outcome, TAKEN)
+    record(s, s.first_derived + error, flushed(e))
+    if not has_recovered(s) or (is_coarse_rest(s, residual) and call(s.responses_are_still, s)):
+        s.innovation[0] = e
+        return TAKEN
+    pseudo = e + total(predicted)
+    s.y[0], s.y_shift = pseudo, pseudo - s.y[0]
+    return PROCEED
+
+
+def keep_stable(s: State, index: int) -> int:
+    """Shorten the step until a filter is stable: all of it for an F, and only its own part for C."""
+    first, last = 0, s.n
+    if index < s.noise_filters:
+        first, last = s.filter_starts[index], s.filter_starts[index] + s.filter_orders[index]
+    for halving in range(HALVINGS + 1):
+        kept = 0.5 if halving < HALVINGS else 0.0
+        for j in range(first, last):
+            s.theta[0, j] = s.linearised_at[j] + kept * (s.theta[0, j] - s.linearised_at[j])
+        if is_stable(s, index):
+            return 0
+    force_stable(s, index)
+    return 0
+
+
+@inline
+def _revise_past(s: State) -> None:
+    v = s.tiled
+    for signal in range(s.derived):
+        for lag in range(s.derived_lags[signal]):
+            change = v.zero
+            for t in range(s.tiles):
+                change += v.gradients[_row(s, signal, lag), t] * (v.theta[0, t] - v.linearised_at[t])
+            channel = s.first_derived + signal
+            rewrite(s, channel, lag, lagged(s, channel, lag) + total(change))
+
+
+def revise(s: State) -> int:
+    crude = s.epoch == EQUATION_ERROR
+    for index in range(s.noise_filters if crude else s.filter_count):
+        if not is_stable(s, index):
+            call(s.keep_stable, s, index)
+    if s.updated:
+        _revise_past(s)
+        if s.damping < EXACT_FIT and crude:
+            record(s, s.first_derived + s.responses, 0.0)
+            record(s, s.first_derived + s.responses + 1, 0.0)
+        settle(s)
+    elif crude and not s.frozen and math.isfinite(lagged(s, s.first_derived + s.responses, 0)):
+        record(s, s.first_derived + s.responses, 0.0)  # with no θ yet, v would be the whole level of y
+    if crude:  # as ARX or extended least squares: y stands for x, and ψ is φ
+        for signal in range(s.derived):
+            _clear_gradient(s, signal)
+        if s.responses:
+            record(s, s.first_derived, lagged(s, 0, 0) - s.origin_y)
+            record(s, s.first_derived + 1, 0.0)
+            if s.epoch != EQUATION_ERROR and not is_stable(s, s.noise_filters):
+                force_stable(s, s.noise_filters)
+    if s.origin_known:
+        s.theta[0, s.n - 1] = s.theta[0, s.n - 1] - _offset_shift(s) if s.updated else s.user_offset
+    return 0

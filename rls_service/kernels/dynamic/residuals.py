@@ -1,0 +1,107 @@
+"""Residuals as regressors: extended least squares, and the wait for them to recover after a gap."""
+
+import math
+
+from ..core.fields import PROCEED, TAKEN
+from ..core.update import innovate
+from ..native.fields import constant, scratch, settings, state
+from ..native.jit import inline
+from ..native.state import State, call
+from .lags import LARGEST, gather
+from .polynomials import STABLE, contract, roots_within, time_constant
+from .prefilter import flushed
+from .rest import note_rest
+from .ring import record
+from .settling import settle
+
+EXACT_FIT = 1e-12  # a damping below which the residual is rounding, and must not pass for a regressor
+RECOVERY = 1.5  # time constants
+RUN_RATE = 0.1
+UNCHECKED_LIMIT = 10.0  # standard deviations
+
+settings("e_channel", "filter_count", "noise_filters", "note_gap")
+# The polynomials in θ that filter signals: the `noise_filters` (C or none), then each input's F.
+constant("filter_starts", "filter_count", integer=True)
+constant("filter_orders", "filter_count", integer=True)
+
+FIELDS = (
+    state("recovering"),  # samples until the guessed lags have died away
+    state("unbroken"),  # samples since the last gap
+    state("usual_unbroken"),
+    scratch("has_residual"),
+)
+
+
+@inline
+def load_filter(s: State, index: int) -> int:
+    """Copy a filter out of θ into `s.polynomial`, and return its order."""
+    for j in range(s.filter_orders[index]):
+        s.polynomial[j] = s.theta[0, s.filter_starts[index] + j]
+    return s.filter_orders[index]
+
+
+@inline
+def is_stable(s: State, index: int) -> bool:
+    start, order = s.filter_starts[index], s.filter_orders[index]
+    if order == 2:  # the usual case, at every sample
+        return s.theta[0, start + 1] < STABLE and abs(s.theta[0, start]) < STABLE + s.theta[0, start + 1]
+    return roots_within(s, load_filter(s, index), STABLE)
+
+
+@inline
+def force_stable(s: State, index: int) -> None:
+    contract(s, load_filter(s, index))
+    for j in range(s.filter_orders[index]):
+        s.theta[0, s.filter_starts[index] + j] = s.polynomial[j]
+
+
+def note_gap(s: State, filters: int) -> int:
+    """The first `filters` have lost their past. Updates wait for them, but not for longer than gaps allow."""
+    if s.unbroken:
+        s.usual_unbroken += max(RUN_RATE, s.usual_unbroken == 0.0) * (s.unbroken - s.usual_unbroken)
+    s.unbroken = 0.0
+    wait = 2.0 if s.outputs > 1 else 0.0
+    for index in range(filters):
+        wait = max(wait, time_constant(s, load_filter(s, index)))
+    s.recovering = max(s.recovering, min(RECOVERY * wait, s.usual_unbroken))
+    return 0
+
+
+@inline
+def has_recovered(s: State) -> bool:
+    """Call for each sample whose φ is whole."""
+    s.unbroken += 1.0
+    if s.recovering < 1.0:
+        return True
+    s.recovering -= 1.0
+    return False
+
+
+def extend_regressor(s: State) -> int:
+    outcome = gather(s)
+    note_rest(s)
+    s.has_residual = outcome == PROCEED
+    if outcome != PROCEED:
+        call(s.note_gap, s, s.filter_count)
+        return outcome
+    if s.prefilter_size:
+        call(s.prefilter, s)
+    if has_recovered(s):
+        return PROCEED
+    innovate(s)
+    return TAKEN
+
+
+def record_residuals(s: State) -> int:
+    """The residual after the update is the better stand-in for the noise. An unknown one stays 0."""
+    for output in range(s.outputs if s.has_residual else 0):
+        residual = s.innovation[output] * (s.damping * (s.damping > EXACT_FIT) if s.updated else 1.0)
+        if s.outputs > 1 and not s.updated:  # nothing keeps a matrix C stable
+            limit = UNCHECKED_LIMIT * math.sqrt(s.recent_variance[output])
+            residual = min(max(residual, -limit), limit)
+        record(s, s.e_channel + output, flushed(residual) if abs(residual) < LARGEST else 0.0)
+    if s.filter_count and not is_stable(s, 0):
+        force_stable(s, 0)
+    if s.updated:
+        settle(s)
+    return 0

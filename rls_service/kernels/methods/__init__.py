@@ -1,0 +1,1 @@
+"""Methods other than least squares on φ, each as stages around the shared step."""

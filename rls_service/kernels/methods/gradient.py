@@ -1,0 +1,234 @@
+"""Gradient laws: θ moves down the slope of a criterion, and there is no P.
+
+A continuous law is solved over the time since the last sample, with the sample held. The error
+then decays exponentially along the step, so no gain can overshoot.
+"""
+
+import math
+
+from ...status import MISFIT
+from ..core.fields import MISSING, PROCEED, TAKEN, TINY
+from ..native.fields import COUNT, FINITE, NONNEGATIVE, constant, scratch, settings, state
+from ..native.jit import inline
+from ..native.simd import least, magnitude, most, total, where
+from ..native.state import State
+from ..verdict.gradient_watch import note_runaway, watch
+
+RULES = ("normalised", "plain", "falling", "absolute", "integral")
+NORMALISED, PLAIN, FALLING, ABSOLUTE = range(4)
+
+LARGEST = 1e140  # of a squared regressor, a squared error or a move of θ; past it a sample is missing
+FLOOR = 0.02  # the default ε, as a share of the usual φᵀφ
+SPIKE = 25.0  # the most that a sample counts for in the falling rule, in mean φᵀφ
+FLAT = 1e-8  # curvature this small beside the trace is rounding
+CLOCK_SET_AFTER = 16.0  # samples in a row behind the clock
+
+settings("descent_rule", "descent_is_continuous", "descent_is_bounded", "epsilon_is_given")
+constant("descent_gain")
+constant("descent_epsilon")
+constant("descent_decay")
+constant("usual_interval")  # 0 if there is no sample time
+constant("fading_rate")  # 1 / memory_seconds, or 0
+
+FIELDS = (
+    state("descent_steps", limits=COUNT),
+    state("descent_energy", limits=NONNEGATIVE),  # Σwφᵀφ
+    state("descent_clock", start=math.nan),
+    state("descent_late"),
+    scratch("interval"),
+    scratch("step_sizes", "outputs"),
+)
+INTEGRAL_FIELDS = (
+    state("moments", "n", "n", limits=FINITE),  # R = Σλwφφᵀ
+    state("cross_moments", "outputs", "n", limits=FINITE),  # q = Σλwφy
+    state("moment_mass", limits=NONNEGATIVE),  # Σλw
+    scratch("slope", "n"),
+)
+
+
+def measure_interval(s: State) -> int:
+    """The time since the last sample. A late or repeated time gives none."""
+    if math.isnan(s.time) and s.usual_interval:
+        s.interval = s.usual_interval
+        s.descent_clock += s.usual_interval
+        return PROCEED
+    if not abs(s.time) < LARGEST:
+        return MISSING
+    s.interval = s.usual_interval if math.isnan(s.descent_clock) else max(s.time - s.descent_clock, 0.0)
+    s.descent_late = s.descent_late + 1.0 if s.time < s.descent_clock else 0.0
+    if not 0.0 < s.descent_late < CLOCK_SET_AFTER:
+        s.descent_clock = s.time
+    return PROCEED
+
+
+@inline
+def _squared_length(s: State) -> float:
+    """φᵀφ, or NaN if the sample is unusable. Sets the innovations."""
+    v = s.tiled
+    length = errors = 0.0
+    for output in range(s.outputs):
+        squares = prediction = v.zero  # in one loop, the two sums don't wait for each other
+        for t in range(s.tiles):
+            squares += v.phi[t] * v.phi[t]
+            prediction += v.phi[t] * v.theta[output, t]
+        length, s.innovation[output] = total(squares), s.y[output] - total(prediction)
+        errors += s.innovation[output] * s.innovation[output]
+    usable = max(s.weight, 1.0) * (length + errors) < LARGEST and s.weight < LARGEST
+    return length if usable else math.nan
+
+
+@inline
+def _epsilon(s: State) -> float:
+    if s.epsilon_is_given:
+        return s.descent_epsilon
+    return FLOOR * (s.usual_energy or s.descent_energy / max(s.descent_steps, 1.0))
+
+
+@inline
+def _held(step: float, curvature: float) -> float:
+    """(1 − exp(−step · curvature)) / curvature: what a step comes to if the slope fades as θ moves."""
+    return -math.expm1(-step * curvature) / curvature if curvature > TINY else 0.0
+
+
+@inline
+def _tame_spike(s: State, length: float) -> float:
+    """The sample's weight, less for a spike, which would stay in the mean φᵀφ and stop the steps for good."""
+    if s.descent_rule != FALLING or not s.descent_energy:
+        return s.weight
+    lasting = s.usual_energy * s.descent_steps
+    if 0.0 < SPIKE * lasting < s.descent_energy:  # the first sample had nothing to be compared with
+        s.descent_energy = lasting
+    return min(s.weight, SPIKE * s.descent_energy / (s.descent_steps * length + TINY))
+
+
+@inline
+def _step_size(s: State, weight: float, length: float, error: float) -> float:
+    """The factor of φe in θ's move."""
+    if length < TINY:
+        return 0.0
+    step = s.descent_gain * weight
+    if s.descent_rule == NORMALISED:
+        # A weight above 1 must not carry the step past the stable range.
+        step /= _epsilon(s) + max(weight, 1.0) * length + TINY
+    elif s.descent_rule == FALLING:
+        count = s.descent_steps + 1.0
+        mean_square = (s.descent_energy + weight * length) / (count * s.n)
+        step = min(step / (count**s.descent_decay * mean_square + TINY), 1.0 / (length + TINY))
+    elif s.descent_rule == ABSOLUTE:
+        step = step / abs(error) if abs(error) > TINY else 0.0
+    if not s.descent_is_continuous:
+        return step
+    if s.descent_rule == ABSOLUTE:  # θ moves at a steady rate, and stops when the error is gone
+        return min(step * s.interval, 1.0 / (length + TINY))
+    return _held(step * s.interval, length)
+
+
+@inline
+def _keep_in_bounds(s: State, output: int) -> None:
+    v = s.tiled
+    for t in range(s.tiles if s.descent_is_bounded else 0):
+        v.theta[output, t] = least(most(v.theta[output, t], v.lower[output, t]), v.upper[output, t])
+
+
+def descend(s: State) -> int:
+    """θ ← θ + step · φe, for the criteria of the present sample alone."""
+    v = s.tiled
+    length = _squared_length(s)
+    if math.isnan(length):
+        note_runaway(s)
+        return MISSING
+    if s.frozen or s.weight == 0.0:
+        return TAKEN
+    weight = _tame_spike(s, length)
+    for output in range(s.outputs):
+        s.step_sizes[output] = _step_size(s, weight, length, s.innovation[output])
+        move = s.step_sizes[output] * s.innovation[output]
+        if not move * (move * length) < LARGEST:
+            s.verdict = MISFIT  # the sample is sound, so the gain is at fault
+            return MISSING
+    step = math.inf
+    for output in range(s.outputs):
+        step = min(step, s.step_sizes[output])
+        move = s.step_sizes[output] * s.innovation[output]
+        for t in range(s.tiles):
+            v.theta[output, t] += move * v.phi[t]
+        _keep_in_bounds(s, output)
+    s.descent_steps += length >= TINY
+    s.descent_energy += weight * length
+
+    reach = step * length  # the share of the error that the step removed
+    s.fresh_reach += min(reach, 1.0)
+    # θ's own jitter adds to the innovation: in the steady state the mean of e²(1 − reach/2) is σ².
+    # Steps that follow only the error's sign jitter π/2 times as much under Gaussian noise.
+    s.damping = max(1.0 - (math.pi / 4 if s.descent_rule == ABSOLUTE else 0.5) * reach, 0.05)
+    watch(s)
+    s.worth -= min(reach, 1.0) / s.n * (s.worth - 1.0)  # a step forgets as λ = 1 − reach / n would
+    return TAKEN
+
+
+@inline
+def _moments_times(s: State, row: int, output: int, of_slope: bool) -> float:
+    v = s.tiled
+    products = v.zero
+    for t in range(s.tiles):
+        products += v.moments[row, t] * (v.slope[t] if of_slope else v.theta[output, t])
+    return total(products)
+
+
+@inline
+def _integral_step(s: State, output: int, trace: float) -> float:
+    """Leave q − Rθ in `slope`, and return its factor in θ's move."""
+    v = s.tiled
+    size = 0.0
+    for t in range(s.tiles):
+        v.slope[t] = v.zero
+    for j in range(s.n):
+        slope = s.cross_moments[output, j] - _moments_times(s, j, output, False)
+        if s.descent_is_bounded:
+            edge = s.upper[output, j] if slope > 0.0 else s.lower[output, j]
+            slope = 0.0 if s.theta[output, j] == edge else slope
+        s.slope[j] = slope
+        size = max(size, abs(slope))
+    if not s.descent_is_continuous:
+        return s.descent_gain / (trace + _epsilon(s) * s.moment_mass + TINY)
+    along = length = 0.0
+    for j in range(s.n if size > TINY else 0):
+        unit = s.slope[j] / size
+        along += unit * (_moments_times(s, j, output, True) / size)
+        length += unit * unit
+    curvature = along / length if length else trace
+    return _held(s.descent_gain * s.interval, max(curvature, FLAT * trace))
+
+
+def descend_integral(s: State) -> int:
+    """θ ← θ + step · (q − Rθ), the slope of the squared errors that θ leaves on all remembered samples."""
+    v = s.tiled
+    if math.isnan(_squared_length(s)):
+        return MISSING
+    if s.frozen or s.weight == 0.0:
+        return TAKEN
+    if s.fading_rate:
+        s.forgetting = max(math.exp(-s.interval * s.fading_rate), 1e-50)
+    weight = s.weight
+    if s.descent_is_continuous:
+        weight *= _held(s.interval, s.fading_rate) if s.fading_rate else s.interval
+    trace = 0.0
+    for j in range(s.n):
+        for t in range(s.tiles):
+            moment = s.forgetting * v.moments[j, t] + weight * s.phi[j] * v.phi[t]
+            v.moments[j, t] = where(magnitude(moment) > TINY, moment, 0.0)
+        trace += s.moments[j, j]
+    s.moment_mass = s.forgetting * s.moment_mass + weight
+
+    for output in range(s.outputs):
+        for t in range(s.tiles):
+            moment = s.forgetting * v.cross_moments[output, t] + weight * s.y[output] * v.phi[t]
+            v.cross_moments[output, t] = where(magnitude(moment) > TINY, moment, 0.0)
+        step = _integral_step(s, output, trace)
+        for j in range(s.n):
+            if abs(step * s.slope[j]) < LARGEST:
+                s.theta[output, j] += step * s.slope[j]
+        s.fresh_reach += min(step * trace, s.n) / s.outputs
+        _keep_in_bounds(s, output)
+    watch(s)
+    return TAKEN

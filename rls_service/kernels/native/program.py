@@ -1,0 +1,136 @@
+"""A layout joined with its compiled code."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from numba import types
+from numpy.typing import ArrayLike, NDArray
+
+from ..core import drivers
+from ..core.diffuse import begin
+from ..core.overwhelming import correct_by_information
+from ..core.step import assimilate
+from ..dynamic.lags import build_regressor
+from ..verdict.review import review
+from . import jit
+from .buffers import KNOWN_OBJECTS, Buffer, Object
+from .fields import FIELDS
+from .layout import Layout, Stage
+from .state import Form, State
+
+# Up to these n, compiling the size in is worth a few seconds, once.
+SIZED_UP_TO = 32
+SIZED_LANES_UP_TO = SIZED_STAGES_UP_TO = 8
+
+_UNUSED = tuple(
+    (name, 0) for name in ("before_count", "screen_count", "after_count", "needs_time", "given_states_size")
+)
+_NO_STAGES = (*_UNUSED, ("given_is_phi", 1))
+_ONLY_LAGS = (*_UNUSED, ("given_is_phi", 0), ("gathers", 1))
+_BLOCK = (types.NamedUniTuple(Buffer, len(drivers.Feed._fields), drivers.Feed), *[types.int64] * 5)
+_SCALARS = {int: types.int64, float: types.float64}
+
+
+class Program:
+    """`sized` compiles for this n; otherwise every n shares one copy of the machine code."""
+
+    def __init__(self, layout: Layout, *, sized: bool, single: bool) -> None:
+        self.layout = layout
+        recipe, interleaved = layout.recipe, layout.interleaved
+        limit = SIZED_LANES_UP_TO if interleaved else SIZED_UP_TO
+        sized = (
+            sized and recipe.factored and layout.settings["n"] <= limit and layout.settings["outputs"] == 1
+        )
+        self._any_size = State(Form(interleaved, layout.pins(sized=False)))
+        fitted = State(Form(interleaved, layout.pins(sized=sized)))
+        # Stages are many, so they are compiled for a size only where their loops' overhead would show.
+        small = sized and not interleaved and layout.settings["n"] <= SIZED_STAGES_UP_TO
+        self._staged = (
+            State(Form(False, layout.pins(sized=True) + layout.ring_pins())) if small else self._any_size
+        )
+        if not recipe.stages and sized:
+            fitted = State(Form(interleaved, fitted.form.pins + _NO_STAGES))
+        elif small and recipe.stages == [build_regressor]:
+            fitted = State(Form(False, self._staged.form.pins + _ONLY_LAGS))
+        self._parts: dict[str, tuple[Any, ...]] = {
+            "advance": (drivers.advance, self._any_size if interleaved else fitted, *_BLOCK),
+            "review": (review, State(Form(False, layout.pins(sized=True))) if small else self._any_size),
+            "assimilate": (assimilate, self._any_size),
+            "correct_by_information": (correct_by_information, self._any_size),
+            "begin": (begin, self._any_size),
+            "dispatch": (drivers.dispatch, self._any_size, types.int64, types.int64),
+        }
+        for name, (stage, *arguments) in recipe.called.items():
+            self._parts[name] = (stage, self._staged, *(_SCALARS[kind] for kind in arguments))
+        if interleaved:
+            self._parts["advance_lanes"] = (drivers.advance_lanes, fitted.viewed(alone=False), *_BLOCK)
+            self._parts["review_lanes"] = (review, fitted.viewed(alone=False))
+        self._update = (drivers.update, self._any_size, *[Object] * 4) if single else None
+
+    def _everything(self) -> Iterator[tuple[Any, ...]]:
+        recipe = self.layout.recipe
+        yield from self._parts.values()
+        yield from ((stage, self._staged) for stage in recipe.stages)
+        yield from ((stage, self._any_size) for stage in recipe.commands)
+        if self._update:
+            yield self._update
+
+    def is_loaded(self) -> bool:
+        return all(jit.is_loaded(*part) for part in self._everything())
+
+    def load(self) -> None:
+        for part in self._everything():
+            jit.load(*part, nogil=len(part) > len(_BLOCK))
+
+    @cached_property
+    def advance(self) -> Callable[..., int]:
+        return jit.load(*self._parts["advance_lanes" if self.layout.interleaved else "advance"]).function
+
+    @cached_property
+    def update(self) -> Callable[..., float]:
+        return jit.load(*self._update).function if self._update else lambda *_: drivers.UNREAD
+
+    def command(self, stage: Stage, handle: int, member: int) -> None:
+        """Run one of the recipe's commands on one estimator."""
+        self._dispatch(handle, jit.load(stage, self._any_size).address, member)
+
+    def bound_command(self, stage: Stage, handle: int, member: int) -> Callable[[], int]:
+        """`command` with the look-ups done, for one that a control loop calls."""
+        return partial(self._dispatch, handle, jit.load(stage, self._any_size).address, member)
+
+    @cached_property
+    def _dispatch(self) -> Callable[..., int]:
+        return jit.load(*self._parts["dispatch"]).function
+
+    @cached_property
+    def plan(self) -> NDArray[np.int64]:
+        """Each field's offset or setting's value by slot, followed by the constant arrays."""
+        self.load()
+        recipe = self.layout.recipe
+        entries = self.layout.settings | self.layout.offsets
+        entries |= {name: jit.load(*part).address for name, part in self._parts.items()}
+        constants: dict[str, ArrayLike] = recipe.constants | {"known_objects": list(map(id, KNOWN_OBJECTS))}
+        for name, stages in {
+            "before": recipe.before,
+            "screens": recipe.screens,
+            "after": recipe.after,
+        }.items():
+            constants[name] = [jit.load(stage, self._staged).address for stage in stages]
+            entries[FIELDS[name].shape[0]] = len(stages)
+        parts = [np.zeros(len(FIELDS), np.int64)]
+        for name, values in constants.items():
+            array = np.asarray(values, np.int64 if FIELDS[name].integer else np.float64)
+            if FIELDS[name].shape[-1:] == ("n",):
+                missing = self.layout.settings["padded"] - array.shape[-1]
+                array = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)])
+            entries[name] = sum(map(len, parts))
+            parts.append(array.ravel().view(np.int64))
+        for name, value in entries.items():
+            parts[0][FIELDS[name].slot] = value
+        return np.concatenate(parts)
+
+    @cached_property
+    def plan_address(self) -> int:
+        return self.plan.ctypes.data

@@ -1,0 +1,188 @@
+"""`forgetting="auto"`: least squares until the data show that a shorter memory predicts better.
+
+There is one P, and three devices of O(n) each:
+
+- a run of outliers is a jump, which discards nearly all that was learned;
+- *shadow* estimates share P but scale its gain, and one that predicts better sets the memory;
+- a pivot whose own parameter drifts gets a second, small update.
+"""
+
+from ..core.fields import TINY
+from ..core.update import piece_of
+from ..native.fields import scratch, settings, state
+from ..native.jit import inline
+from ..native.simd import anywhere, least, most, total, where
+from ..native.state import State
+from ..verdict.monitor import BURST_SLACK, note_change
+from .outliers import REPEAT, alarm_step, believe_dissent, down_weight, is_outlying, note_inlier, surprise
+from .resets import discard
+
+JUMP_GAIN = 4.0  # a jump inflates P until the leverage is this many times the squared surprise
+
+GAINS = (0.5, 2.0, 8.0, 16.0)  # the shadows' multipliers; the last is raised to give a memory of
+SHORT = 5.0  # this many samples for each parameter
+WINS = (3.0, 9.0, 13.0, 13.0)  # the log-likelihood ratio at which each wins
+WIN_CLIP = 2.0  # for one sample
+SHADOWS = len(GAINS)
+
+MOTION_RATE = 0.03
+BOOST_RATE = 0.1
+BOOST_FREE = 1.0  # the part that is ignored as chance
+BOOST_MOST = 20.0
+
+settings("shadows", "shadow_rows")
+
+FIELDS = (
+    state("motion", "n"),  # the mean of w(f − last f)², which `discard` reads
+    state("last_f", "n"),
+    state("wins", "shadows"),
+    state("shadow", "shadow_rows", "n"),  # offsets from θ, for each shadow and output
+    state("boost_slope", "outputs", "n"),  # of a pivot's estimate, against the log of its gain
+    state("boost", "outputs", "n"),
+    scratch("boost_gain", "n"),
+)
+
+
+@inline
+def _clear_shadow(s: State, shadow: int) -> None:
+    v = s.tiled
+    s.wins[shadow] = 0.0
+    for output in range(s.outputs):
+        for t in range(s.tiles):
+            v.shadow[shadow * s.outputs + output, t] = 0.0
+
+
+@inline
+def _start_again(s: State, keep_boost: float) -> None:
+    v = s.tiled
+    for shadow in range(SHADOWS):
+        _clear_shadow(s, shadow)
+    for output in range(s.outputs):
+        for t in range(s.tiles):
+            v.boost_slope[output, t] = 0.0
+            v.boost[output, t] *= keep_boost
+
+
+def screen_jumps(s: State) -> int:
+    v = s.tiled
+    for t in range(s.tiles):
+        change = v.f[t] - v.last_f[t]
+        v.motion[t] += MOTION_RATE * (s.weight * change * change - v.motion[t]) + TINY
+        v.last_f[t] = v.f[t]
+    s.wariness *= s.changing
+    square = surprise(s)
+    outlying = is_outlying(s, square / (1.0 + s.wariness))
+    if believe_dissent(s, square, outlying) or not outlying:
+        note_inlier(s)
+        return 0
+    burst = 0.0
+    for output in range(s.outputs):
+        burst = max(burst, s.burst[output])
+    if burst + alarm_step(s) - BURST_SLACK <= s.burst_alarm:
+        down_weight(s, square)
+        return 0
+    discard(s, JUMP_GAIN * square * s.worth / s.n)
+    for j in range(s.n):
+        s.aged[j] = max(s.aged[j], s.d[j])
+    for output in range(s.outputs):
+        s.burst[output] = 0.0
+    s.unconfirmed = 0.0
+    # A jump on top of a jump may be noise.
+    s.wariness = (REPEAT * (1.0 + s.wariness) - 1.0) * s.changing
+    note_change(s, 1.0)
+    s.resets += 1.0
+    _start_again(s, 0.0)
+    return 0
+
+
+@inline
+def _multiplier(s: State, shadow: int) -> float:
+    return GAINS[shadow] if shadow < SHADOWS - 1 else max(GAINS[shadow], s.worth / (SHORT * s.n))
+
+
+@inline
+def _advance_shadow(s: State, shadow: int) -> None:
+    v = s.tiled
+    multiplier = _multiplier(s, shadow)
+    step = multiplier * s.damping / (s.damping + multiplier * (1.0 - s.damping))
+    ratio = 0.0
+    for output in range(s.outputs):
+        row, error, terms = shadow * s.outputs + output, s.innovation[output], v.zero
+        for t in range(s.tiles):
+            terms += v.phi[t] * v.shadow[row, t]
+        difference, floor = total(terms), s.rounding_variance[output]
+        # Ignoring a difference at rounding level keeps the offset from decaying into denormals.
+        miss = error - difference if s.weight * difference * difference > floor else error
+        for t in range(s.tiles):
+            v.shadow[row, t] += v.gain[t] * (step * miss - s.damping * error)
+        if s.alarm_scale[output]:
+            ratio += (error * error - miss * miss) / (s.usual_variance[output] + floor + TINY)
+    s.wins[shadow] = max(
+        s.wins[shadow] + min(max(0.5 * s.weight * s.damping * ratio, -WIN_CLIP), WIN_CLIP), 0.0
+    )
+
+
+@inline
+def _adopt(s: State, winner: int) -> None:
+    v = s.tiled
+    if winner == 0:
+        s.forgetting = 0.5 + 0.5 * s.forgetting
+        s.wins[0] = 0.0
+    else:
+        for output in range(s.outputs):
+            for t in range(s.tiles):
+                v.theta[output, t] += v.shadow[winner * s.outputs + output, t]
+        shortest = 2.0 * s.n + 4.0
+        s.forgetting = 1.0 - 1.0 / max(0.5 * s.worth, shortest)
+        discard(s, min(_multiplier(s, winner), s.worth / shortest))
+        _start_again(s, 1.0)
+    s.growth = 1.0 / s.forgetting
+
+
+@inline
+def _boost(s: State, output: int) -> None:
+    v = s.tiled
+    residual, scale = s.innovation[output] * s.damping, s.alarm_scale[output]
+    if s.weight * residual * residual <= s.rounding_variance[output]:
+        return
+    leverage = v.zero
+    for t in range(s.tiles):
+        f, slope = v.f[t], v.boost_slope[output, t]
+        live = where((v.gate[t] == 0.0) & (v.d[t] > 0.0), s.weight, 0.0) * f
+        extra = most(v.boost[output, t] - BOOST_FREE, 0.0)
+        lean = least(most(slope * live * (residual * scale) * scale, -1.0), 1.0)
+        v.boost[output, t] = least(
+            most(v.boost[output, t] + BOOST_RATE * (1.0 + extra) * lean, 0.0), BOOST_MOST
+        )
+        gain = (1.0 + extra) * v.d[t] * live
+        v.boost_slope[output, t] = slope + gain * (residual - f * slope) / (1.0 + gain * f)
+        v.boost_gain[t] = extra * v.d[t] * live
+        leverage += v.boost_gain[t] * f
+    move = residual / (1.0 + total(leverage))
+    for column in range(s.tiles):  # θ += U·extra·move, which on a steady plant is rarely any work
+        if anywhere(v.boost_gain[column] * v.f[column] > 0.0):
+            for row in range(column + 1):
+                piece, change = piece_of(s, row, column * s.tile), v.zero
+                for j in range(s.tile):
+                    change += v.U[piece + j] * s.boost_gain[column * s.tile + j]
+                v.theta[output, row] += change * move
+
+
+def adapt_memory(s: State) -> int:
+    if not s.updated or s.damping < 1e-30 or not s.weight:  # a diffuse sample says nothing about drift
+        return 0
+    calm = s.idle_reviews > 0.0 and not s.changing
+    for output in range(s.outputs):
+        calm &= s.heat[output] == 0.0
+    winner = -1
+    for shadow in range(SHADOWS):
+        if calm and shadow >= 2:  # at rest the fast ones would fit sensor noise
+            _clear_shadow(s, shadow)
+        else:
+            _advance_shadow(s, shadow)
+        winner = shadow if s.wins[shadow] > WINS[shadow] else winner
+    if winner >= 0:
+        _adopt(s, winner)
+    for output in range(s.outputs):
+        _boost(s, output)
+    return 0

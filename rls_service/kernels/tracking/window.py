@@ -1,0 +1,118 @@
+"""A sliding window that stays exact.
+
+The oldest sample leaves by the same update with a negative weight. Subtraction loses digits, so the
+window is fitted afresh from its samples whenever it has lost too many, and now and then in any case.
+"""
+
+from ..core.step import correct_anyhow
+from ..core.update import leverage, project
+from ..native.fields import COUNT, scratch, settings, state
+from ..native.jit import inline
+from ..native.state import State, call
+
+LARGEST_LOSS = 1e3  # the factor by which information, or the residual, may fall between fits
+REFIT_AFTER = 8  # windows
+ROUNDING = 1e-26  # of y²
+
+settings("window", "absorb")
+
+FIELDS = (
+    state("window_taken", limits=COUNT),
+    state("window_age"),  # samples since the last fit
+    state("window_count"),  # those in the window whose weight is not zero
+    state("window_squares", "outputs"),
+    state("window_peak", "outputs"),
+    state("window_least_d", "n"),
+    state("window_weights", "window"),
+    state("window_y", "window", "outputs"),
+    state("window_phi", "window", "n"),
+    scratch("entering_phi", "n"),
+    scratch("entering_y", "outputs"),
+    scratch("entering_innovation", "outputs"),
+)
+
+
+@inline
+def _add_to_residual(s: State) -> None:
+    for output in range(s.outputs):
+        s.window_squares[output] += s.weight * s.innovation[output] * s.innovation[output] * s.damping
+    s.window_count += (s.weight > 0) - (s.weight < 0)
+
+
+def absorb(s: State, slot: int, sign: float) -> int:
+    """Add or remove a stored sample. Returns 0, having changed nothing, if that would lose accuracy."""
+    v = s.tiled
+    for t in range(s.tiles):
+        v.phi[t] = v.window_phi[slot, t]
+    for output in range(s.outputs):
+        s.y[output] = s.window_y[slot, output]
+    s.weight = sign * s.window_weights[slot]
+    project(s)
+    known_leverage = leverage(s)
+    if 1.0 + known_leverage < 1 / LARGEST_LOSS:
+        return 0
+    correct_anyhow(s, known_leverage, call(s.begin, s) if s.undetermined else 0)
+    _add_to_residual(s)
+    return 1
+
+
+@inline
+def _is_worn(s: State) -> bool:
+    worn = s.window_age >= REFIT_AFTER * s.window
+    for j in range(s.n):
+        least = s.window_least_d[j]
+        s.window_least_d[j] = min(least, s.d[j]) if least else s.d[j]
+        worn |= s.d[j] > LARGEST_LOSS * s.window_least_d[j]
+    for output in range(s.outputs):
+        floor = ROUNDING * s.window * s.weight * s.y[output] * s.y[output]
+        worn |= s.window_peak[output] > LARGEST_LOSS**2 * max(s.window_squares[output], floor)
+    return worn
+
+
+@inline
+def _refit(s: State, oldest: int) -> None:
+    """θ stays as the starting guess, so it holds in any direction that the window doesn't determine."""
+    for j in range(s.n):
+        s.d[j], s.diffuse[j], s.diffuse_scale[j], s.window_least_d[j] = 0.0, 1.0, 0.0, 0.0
+        for i in range(j):
+            s.U[i, j] = 0.0
+    for output in range(s.outputs):
+        s.window_squares[output] = s.window_peak[output] = 0.0
+    s.undetermined, s.window_age, s.window_count = s.n, 0.0, 0.0
+    for age in range(s.window):
+        call(s.absorb, s, (oldest + age) % s.window, 1.0)
+
+
+def slide(s: State) -> int:
+    if not s.updated:
+        return 0
+    v = s.tiled
+    _add_to_residual(s)
+    weight, damping = s.weight, s.damping
+    for t in range(s.tiles):
+        v.entering_phi[t] = v.phi[t]
+    for output in range(s.outputs):
+        s.entering_y[output], s.entering_innovation[output] = s.y[output], s.innovation[output]
+        s.window_peak[output] = max(s.window_peak[output], s.window_squares[output])
+
+    slot = int(s.window_taken) % s.window
+    full = s.window_taken >= s.window
+    removed = not full or call(s.absorb, s, slot, -1.0)
+    s.window_taken += 1.0
+    s.window_age += 1.0
+    s.window_weights[slot] = s.weight = weight
+    for t in range(s.tiles):
+        v.window_phi[slot, t] = v.entering_phi[t]
+    for output in range(s.outputs):
+        s.window_y[slot, output] = s.y[output] = s.entering_y[output]
+    if _is_worn(s) | (not removed) and full:
+        _refit(s, slot + 1)
+
+    # Later stages see the sample that came in.
+    s.weight, s.damping, s.worth = weight, damping, s.window_count
+    s.pending_keep *= 1.0 - 1.0 / s.window
+    for t in range(s.tiles):
+        v.phi[t] = v.entering_phi[t]
+    for output in range(s.outputs):
+        s.y[output], s.innovation[output] = s.entering_y[output], s.entering_innovation[output]
+    return 0

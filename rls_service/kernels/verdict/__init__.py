@@ -1,0 +1,1 @@
+"""Judging the estimate: the noise, changes of the plant, and the status."""
