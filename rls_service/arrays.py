@@ -3,6 +3,7 @@
 import math
 import numbers as abstract
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,11 @@ _FLOAT = np.dtype(np.float64)
 _ONLY_FLOATS = {float}
 
 
-def numbers(value: Any, name: str) -> Array:
-    """An aligned, contiguous float64 array. Bytes are raw float64; text and booleans are refused."""
+def numbers(value: Any, name: str, flags: bool = False) -> Array:
+    """An aligned, contiguous float64 array. Bytes are raw float64, and a null among numbers is NaN.
+
+    Text is refused. So are Python's booleans, except with `flags`, for a table that may have such a column.
+    """
     if type(value) is np.ndarray and value.dtype is _FLOAT and value.flags.carray:
         return value
     if type(value) is float or (type(value) is list and set(map(type, value)) == _ONLY_FLOATS):
@@ -27,7 +31,7 @@ def numbers(value: Any, name: str) -> Array:
     elif isinstance(value, np.ma.MaskedArray):
         value = np.ma.filled(value.astype(float), np.nan)
     elif not hasattr(value, "__array__"):
-        value = _from_python(value, name)
+        value = _from_python(value, name, flags)
     array = np.asarray(value)
     if array.dtype.kind == "O":
         # pandas marks a missing value in a mixed or nullable table with an object of its own.
@@ -43,10 +47,10 @@ def _from_python(value: Any, name: str, flags: bool = False) -> Array:
         cells = np.array(value, dtype=object)
     except ValueError:
         raise ValueError(f"{name} has rows of different lengths") from None
-    for kind in set(map(type, cells.reshape(-1))):
+    for kind in set(map(type, cells.reshape(-1))) - ({type(None)} if cells.ndim else set()):
         if issubclass(kind, list | tuple | np.ndarray):
             raise ValueError(f"{name} has rows of different lengths")
-        if not issubclass(kind, abstract.Real) or (kind is bool and not flags):
+        if not issubclass(kind, abstract.Real | Decimal | np.bool_) or (kind is bool and not flags):
             raise TypeError(f"{name} must hold numbers, not {kind.__name__}")
     try:
         return cells.astype(np.float64)

@@ -2,13 +2,13 @@
 
 import math
 from bisect import bisect_left
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rls_service.model.structure import whole_number
+from rls_service.arrays import numbers
+from rls_service.checks import positive, whole_number
 
 MAX_SAMPLES = 100_000_000
 _CLIPPING_ROUNDS = 300
@@ -24,7 +24,7 @@ def m_sequence(bits: int, samples: int | None = None, *, amplitude: float = 1.0,
     bits, hold = whole_number("bits", bits, 2, 32), whole_number("hold", hold, 1, MAX_SAMPLES)
     length = _length(hold * (2**bits - 1) if samples is None else samples)
     values = max_len_seq(bits, length=math.ceil(length / hold))[0]
-    return _positive("amplitude", amplitude) * (2.0 * values - 1)[np.arange(length) // hold]
+    return positive("amplitude", amplitude) * (2.0 * values - 1)[np.arange(length) // hold]
 
 
 def multisine(
@@ -34,13 +34,16 @@ def multisine(
 
     Harmonic h makes h cycles in `period` samples. `spectrum` gives the harmonics' relative amplitudes.
     """
-    period, periods = whole_number("period", period, 3, MAX_SAMPLES), whole_number("periods", periods, 1)
+    period, periods = (
+        whole_number("period", period, 3, MAX_SAMPLES),
+        whole_number("periods", periods, 1, MAX_SAMPLES),
+    )
     _length(period * periods)
-    peak = _positive("amplitude", amplitude)
+    peak = positive("amplitude", amplitude)
     lines = np.array([whole_number("a harmonic", h, 1, (period - 1) // 2) for h in np.ravel(harmonics)])
     if not len(lines) or len(set(lines)) < len(lines):
         raise ValueError("harmonics must hold at least one number, and none twice")
-    sizes = np.asarray(spectrum, dtype=float)
+    sizes = numbers(spectrum, "spectrum")
     if sizes.shape not in ((), lines.shape) or not (np.isfinite(sizes) & (sizes > 0)).all():
         raise ValueError("spectrum must hold one positive number per harmonic")
     order = np.argsort(lines)
@@ -69,7 +72,7 @@ def white_noise(
     samples: int, *, std: float = 1.0, distribution: str = "normal", seed: Any = None
 ) -> np.ndarray:
     """Independent samples of zero mean: "normal", "uniform" (within ±√3 std) or "binary" (±std)."""
-    length, scale, rng = _length(samples), _positive("std", std), np.random.default_rng(seed)
+    length, scale, rng = _length(samples), positive("std", std), np.random.default_rng(seed)
     match distribution:
         case "normal":
             return rng.normal(0.0, scale, length)
@@ -82,7 +85,7 @@ def white_noise(
 
 def crest_factor(signal: ArrayLike) -> float:
     """The peak over the root mean square: 1 for a binary signal, √2 for a sine."""
-    values = np.abs(np.asarray(signal, dtype=float))
+    values = np.abs(numbers(signal, "signal"))
     if values.ndim != 1 or not (values.any() and np.isfinite(values).all()):
         raise ValueError("signal must be a vector of finite numbers, not all zero")
     return float(np.mean(np.square(values / values.max())) ** -0.5)
@@ -95,14 +98,14 @@ def excitation_order(u: ArrayLike, max_order: int = 50, *, tolerance: float = 1e
     `tolerance` times the input's standard deviation, so raise that above the noise of a measured u.
     The answer is at most `max_order`, and at most what the record is long enough to show.
     """
-    given = np.asarray(u, dtype=float)
+    given = numbers(u, "u", flags=True)
     if given.ndim not in (1, 2) or not given.size:
         raise ValueError(f"u must be a vector or have one row per sample, not shape {given.shape}")
     values = given.reshape(len(given), -1)
     present = np.isfinite(values).all(axis=1)
     if not present.any():
         raise ValueError("u has no complete row")
-    threshold, channels = _positive("tolerance", tolerance), values.shape[1]
+    threshold, channels = positive("tolerance", tolerance), values.shape[1]
     # The second term keeps the rounding of a constant from counting as variation.
     unit = values[present].std(axis=0) + 1e-13 / threshold * np.abs(values[present]).max(axis=0)
     values = values / np.where(unit > 0, unit, 1.0)
@@ -121,9 +124,3 @@ def excitation_order(u: ArrayLike, max_order: int = 50, *, tolerance: float = 1e
 
 def _length(samples: int) -> int:
     return whole_number("the number of samples", samples, 1, MAX_SAMPLES)
-
-
-def _positive(name: str, value: float) -> float:
-    if not (isinstance(value, Real) and 0 < float(value) < math.inf):
-        raise ValueError(f"{name} must be a positive number, not {value!r}")
-    return float(value)

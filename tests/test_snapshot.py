@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from rls_service import RLS, Bank, load
-from rls_service.snapshot import Snapshot
+from rls_service.snapshot import CORE, Snapshot
 from tests.estimators.reference import base
 
 
@@ -13,10 +13,15 @@ def estimator():
     return fitted
 
 
+def by_section(snapshot):
+    arrays = snapshot.arrays()
+    return {each[:2]: {name: arrays[name] for name, _ in each.fields} for each in snapshot.sections}
+
+
 def edited(snapshot, **changes):
-    arrays = snapshot.arrays() | {name: np.array(value, float) for name, value in changes.items()}
-    fields = tuple((name, array.shape) for name, array in arrays.items())
-    return Snapshot(snapshot.spec, fields, b"".join(array.tobytes() for array in arrays.values()))
+    sections = by_section(snapshot)
+    sections[CORE] |= {name: np.array(value, float) for name, value in changes.items()}
+    return Snapshot.of(snapshot.spec, sections)
 
 
 def test_arrays_are_named_and_free_of_the_layout(estimator):
@@ -29,8 +34,8 @@ def test_arrays_are_named_and_free_of_the_layout(estimator):
 
 def test_the_order_of_the_arrays_does_not_matter(estimator, tmp_path):
     snapshot = estimator.snapshot()
-    values = b"".join(array.tobytes() for array in reversed(snapshot.arrays().values()))
-    Snapshot(snapshot.spec, snapshot.fields[::-1], values).save(tmp_path / "state")
+    turned = {key: dict(reversed(arrays.items())) for key, arrays in reversed(by_section(snapshot).items())}
+    Snapshot.of(snapshot.spec, turned).save(tmp_path / "state")
     assert load(tmp_path / "state").snapshot() == snapshot
 
 
@@ -39,7 +44,7 @@ def test_the_order_of_the_arrays_does_not_matter(estimator, tmp_path):
     [
         (lambda s: b"", "not an rls-service snapshot"),
         (lambda s: s.to_bytes()[:-1], "checksum"),
-        (lambda s: s.to_bytes().replace(b"\n\1", b"\n\2", 1), "format 2"),
+        (lambda s: s.to_bytes().replace(b"\n\2", b"\n\3", 1), "format 3"),
         (lambda s: s._replace(spec=s.spec | {"n": 4}).to_bytes(), "'theta' must have shape"),
         (lambda s: s._replace(values=s.values[:-8]).to_bytes(), "values have"),
         (lambda s: edited(s, theta=[[1, np.nan, 3]]).to_bytes(), "'theta' holds an impossible"),

@@ -6,8 +6,8 @@ from .dynamic import AR, ARX, FIR
 from .estimator import Estimator, restore
 from .fusion import Fusion
 from .gradient import Gradient, GradientARX
-from .method import method_for
 from .noise_models import ARMAX, BJ, ELS, GLS, OE
+from .recipes import method_for
 from .regression import RLS
 from .unbiased import BCLS, CORLS, IV
 

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..arrays import shaped
+from ..checks import whole_number
 from ..kernels.native.memory import Memory
 from ..kernels.native.simd import LANES
 from ..spec import parse_spec
 from ..status import STATUS_NAMES
-from .estimate import Estimate
 from .estimator import Estimator
-from .method import method_for
+from .readings import Readings
+from .recipes import method_for
 
 # Multiply-adds that pay for waking a thread: about a quarter of a millisecond.
 _WORK_PER_THREAD = 2_000_000
@@ -33,9 +34,7 @@ class Bank(Estimator, model="bank"):
     def __init__(self, estimator: Estimator, count: int, *, threads: int | None = None) -> None:
         if not isinstance(estimator, Estimator) or isinstance(estimator, Bank):
             raise TypeError("a bank is made from one estimator, such as RLS(4)")
-        if threads is not None and (not isinstance(threads, int) or threads < 1):
-            raise ValueError(f"threads must be a whole number from 1, not {threads!r}")
-        self.threads = threads
+        self.threads = None if threads is None else whole_number("threads", threads, 1)
         self._start(method_for(parse_spec(estimator.spec.to_dict() | {"count": count}), True))
         self._memory.fill(estimator._memory)
 
@@ -50,7 +49,7 @@ class Bank(Estimator, model="bank"):
             single._memory.write(name, self._memory.read(name, chosen))
         return single
 
-    def excerpt(self, members: Any) -> Estimate:
+    def excerpt(self, members: Any) -> Readings:
         """A copy of some members, to read as a bank is read. It costs by their number, not by the bank's."""
         chosen = self._chosen(members)
         if not 0 < len(chosen) <= len(self):

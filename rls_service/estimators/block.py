@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, numbers, shaped
 from ..kernels.core.fields import TIME_REQUIRED
-from .method import Method
+from .recipes import Method
 
 
 @dataclass(frozen=True, slots=True)

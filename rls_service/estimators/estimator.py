@@ -12,15 +12,15 @@ from ..arrays import Array, shaped
 from ..kernels.core.drivers import SEVERAL
 from ..kernels.native.memory import Memory
 from ..kernels.tracking import resets
-from ..snapshot import ImpossibleState, Snapshot
+from ..snapshot import CORE, ImpossibleState, Snapshot
 from ..spec import Spec, parse_spec
 from ..spec.options import TRACKING, check_forgetting
 from .block import Block, Result, checked_arrays, checked_members
-from .estimate import Estimate
-from .method import Method, method_for
+from .readings import Readings
+from .recipes import Method, method_for
 
 
-class Estimator(Estimate):
+class Estimator(Readings):
     """The base of `RLS`, `ARX` and the rest, which differ only in how they are constructed."""
 
     classes: ClassVar[dict[str, type["Estimator"]]] = {}  # by model
@@ -180,7 +180,7 @@ class Estimator(Estimate):
             values = b"".join(self._memory.read(name).tobytes() for name in method.layout.saved)
         else:
             values = self._memory.cells.take(method.saved_cells).tobytes()
-        return Snapshot(method.spec_dict, method.fields, values)
+        return Snapshot(method.spec_dict, method.sections, values)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `load` continues from exactly."""
@@ -204,19 +204,34 @@ class Estimator(Estimate):
 
 def restore(snapshot: Snapshot, sized: bool = False) -> Estimator:
     method = method_for(parse_spec(snapshot.spec), sized)
-    arrays = None
-    if snapshot.fields != method.fields or method.lead or len(snapshot.values) != 8 * len(method.saved_cells):
-        arrays = snapshot.arrays()
-        for name, shape in method.fields:
-            if name not in arrays or arrays[name].shape != shape:
-                raise ValueError(f"the snapshot's array {name!r} must have shape {shape} to match its spec")
+    as_stored = snapshot.sections == method.sections and not method.lead
+    as_stored = as_stored and len(snapshot.values) == 8 * len(method.saved_cells)
+    # Checked before any memory is taken, since a spec may ask for far more than its snapshot holds.
+    arrays = {} if as_stored else _usable_arrays(snapshot, method)
     estimator = Estimator.from_spec(method.spec, sized=sized)
     memory = estimator._memory
-    if arrays is None:
+    if as_stored:
         memory.cells[method.saved_cells] = np.frombuffer(snapshot.values)
-    else:
-        for name in method.layout.saved:
-            memory.write(name, arrays[name])
+    for name, array in arrays.items():
+        memory.write(name, array)
     if damaged := memory.first_invalid():
         raise ImpossibleState(f"the snapshot's array {damaged!r} holds an impossible value")
     return estimator
+
+
+def _usable_arrays(snapshot: Snapshot, method: Method) -> dict[str, Array]:
+    """All of the core, and each other section that this release keeps in the same form."""
+    stored = snapshot.arrays()
+    usable: dict[str, Array] = {}
+    versions = {section.name: section.version for section in snapshot.sections}
+    for section in method.sections:
+        unfit = [
+            (name, shape) for name, shape in section.fields if getattr(stored.get(name), "shape", 0) != shape
+        ]
+        if section[:2] == CORE and unfit:
+            raise ValueError(
+                "the snapshot's array {!r} must have shape {} to match its spec".format(*unfit[0])
+            )
+        if section[:2] == CORE or (versions.get(section.name) == section.version and not unfit):
+            usable |= {name: stored[name] for name, _ in section.fields}
+    return usable

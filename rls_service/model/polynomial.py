@@ -5,8 +5,6 @@
 Coefficients run along the first axis in powers of q⁻¹, and B holds its delay as leading zeros.
 """
 
-import math
-import numbers
 from collections.abc import Iterable, Mapping
 from functools import cached_property, reduce
 from typing import Any, NoReturn
@@ -14,6 +12,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rls_service.arrays import numbers
+from rls_service.checks import positive, whole_number
 from rls_service.model.difference_equation import DifferenceEquation, Factor, Product, divide
 
 FORMAT = 1
@@ -67,7 +67,10 @@ class Model:
             raise ValueError(f"offset must be one number per output, not of shape {level.shape}")
         self.__dict__.update(_a=a, _b=b, _c=c, _d=d, _f=f, _offset=np.broadcast_to(level, ny))
         self.__dict__.update(outputs=ny, inputs=nu, products=terms)
-        self.__dict__.update(sample_time=_seconds(sample_time), noise_variance=_variance(noise_variance, ny))
+        self.__dict__.update(
+            sample_time=None if sample_time is None else positive("sample_time", sample_time),
+            noise_variance=_variance(noise_variance, ny),
+        )
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError(f"a Model is immutable: cannot change {name}")
@@ -143,7 +146,7 @@ class Model:
     def frequency_response(self, omega: ArrayLike) -> np.ndarray:
         """G(e^(jωT)) at `omega` in rad/s, or rad/sample without a sample time. Infinite at a pole."""
         self._require_linear("frequency response")
-        angle = np.asarray(omega, dtype=float) * (self.sample_time or 1.0)
+        angle = numbers(omega, "omega") * (self.sample_time or 1.0)
         shift = np.exp(-1j * angle.ravel())
         a, b, f = (np.tensordot(np.vander(shift, len(p), True), p, 1) for p in (self._a, self._b, self._f))
         regular = np.linalg.slogdet(a).sign != 0
@@ -195,8 +198,7 @@ class Model:
 
     def predict(self, u: ArrayLike | None, y: ArrayLike, steps: int = 1) -> np.ndarray:
         """ŷ(k | k − steps) for each k of a record. NaN until the lags are real samples, also after a gap."""
-        if isinstance(steps, bool) or not isinstance(steps, numbers.Integral) or steps < 1:
-            raise ValueError(f"steps must be a whole number of at least 1, not {steps!r}")
+        steps = whole_number("steps", steps, 1)
         outputs = _signal("y", y, self.outputs)
         return self._as_outputs(self.equation.predict(self._inputs(u, len(outputs), "y"), outputs, steps))
 
@@ -308,7 +310,7 @@ class Model:
 
 
 def _frozen(name: str, values: ArrayLike) -> np.ndarray:
-    array = np.array(values, dtype=float)
+    array = numbers(values, name).copy()
     if not np.isfinite(array).all():
         raise ValueError(f"{name} must be finite")
     array.flags.writeable = False
@@ -341,14 +343,6 @@ def _product(product: Any, outputs: int, inputs: int) -> Product:
     return Product(factors, tuple(coefficients.tolist()))
 
 
-def _seconds(sample_time: float | None) -> float | None:
-    if sample_time is None:
-        return None
-    if not (isinstance(sample_time, numbers.Real) and 0 < sample_time < math.inf):
-        raise ValueError(f"sample_time must be a positive number of seconds, not {sample_time!r}")
-    return float(sample_time)
-
-
 def _variance(values: ArrayLike | None, outputs: int) -> float | np.ndarray | None:
     """A number, one per output, or their covariance. An estimator that cannot tell yet gives NaN: unknown."""
     if values is None or not np.isfinite(values).all():
@@ -362,7 +356,7 @@ def _variance(values: ArrayLike | None, outputs: int) -> float | np.ndarray | No
 
 
 def _signal(name: str, values: ArrayLike, channels: int) -> np.ndarray:
-    given = np.asarray(values, dtype=float)
+    given = numbers(values, name, flags=True)
     array = given[:, None] if given.ndim == 1 else given
     if array.ndim != 2 or array.shape[1] != channels:
         raise ValueError(f"{name} must have shape (samples, {channels}), not {given.shape}")

@@ -12,7 +12,6 @@
 """
 
 import math
-import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,6 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from rls_service.arrays import numbers
+from rls_service.checks import whole_number
 from rls_service.model.difference_equation import Factor, Product
 from rls_service.model.polynomial import Model
 
@@ -39,13 +40,8 @@ class Term(NamedTuple):
     factors: tuple[Factor, ...]
 
 
-def whole_number(name: str, value: Any, lowest: int = 0, highest: int = MAX_LAG) -> int:
-    """`value` as an int within its range, or an error naming it."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise TypeError(f"{name} must be a whole number, not {value!r}")
-    if not lowest <= value <= highest:
-        raise ValueError(f"{name} must be from {lowest} to {highest}, not {value}")
-    return operator.index(value)
+def _order(name: str, value: Any) -> int:
+    return whole_number(name, value, 0, MAX_LAG)
 
 
 def _is_list(value: object) -> bool:
@@ -58,11 +54,9 @@ def _per_input(**orders: Any) -> list[tuple[int, ...]]:
     if len(set(lengths.values())) > 1:
         found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
         raise ValueError(f"nb, nk and nf need one entry per input, but {found}")
-    inputs = max(lengths.values()) if lengths else min(whole_number("nb", orders["nb"]), 1)
+    inputs = max(lengths.values()) if lengths else min(_order("nb", orders["nb"]), 1)
     return [
-        tuple(whole_number(name, each) for each in value)
-        if name in lengths
-        else (whole_number(name, value),) * inputs
+        tuple(_order(name, each) for each in value) if name in lengths else (_order(name, value),) * inputs
         for name, value in orders.items()
     ]
 
@@ -104,11 +98,11 @@ class Structure:
         if not nb_each and not _is_list(nf) and nf:
             raise ValueError("nf needs an input: give nb of at least 1")
         self.__dict__.update(
-            na=whole_number("na", na),
+            na=_order("na", na),
             nb=nb_each,
             nk=nk_each,
-            nc=whole_number("nc", nc),
-            nd=whole_number("nd", nd),
+            nc=_order("nc", nc),
+            nd=_order("nd", nd),
             nf=nf_each,
             offset=bool(offset),
             outputs=whole_number("outputs", outputs, 1, MAX_TERMS),
@@ -185,7 +179,7 @@ class Structure:
     ) -> Model:
         """The model that `theta`, of shape (n,) or (outputs, n), stands for."""
         ny = self.outputs
-        rows = np.asarray(theta, dtype=float)
+        rows = numbers(theta, "theta")
         if rows.shape != (ny, self.n) and (ny > 1 or rows.shape != (self.n,)):
             wanted = (ny, self.n) if ny > 1 else (self.n,)
             raise ValueError(f"theta must have shape {wanted}, not {rows.shape}")

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rls_service.arrays import numbers
+
 
 class Columns(NamedTuple):
     values: np.ndarray  # (rows, columns)
@@ -14,7 +16,7 @@ class Columns(NamedTuple):
 
 def columns(label: str, data: Any, rows: int | None = None) -> Columns:
     """`data` with one row per sample, as many as y's `rows` if given. Nulls and masked entries become NaN."""
-    given = _floats(label, data)
+    given = numbers(data, label, flags=True)
     if given.ndim not in (1, 2):
         raise ValueError(f"{label} must be a vector or have one row per sample, not shape {given.shape}")
     if rows is not None and len(given) != rows:
@@ -58,17 +60,3 @@ def row_weights(weights: Any, rows: int) -> np.ndarray:
 def complete(*tables: np.ndarray) -> np.ndarray:
     """Which rows hold neither NaN nor infinity in any of the tables."""
     return np.logical_and.reduce([np.isfinite(table).all(axis=1) for table in tables])
-
-
-def _floats(label: str, data: Any) -> np.ndarray:
-    if isinstance(data, np.ma.MaskedArray):
-        return np.where(data.mask, np.nan, _floats(label, data.data))
-    try:
-        array = np.asarray(data)
-        if array.dtype == object and hasattr(data, "isna"):
-            array = np.where(data.isna(), np.nan, array)
-        if array.dtype.kind not in "biufO":
-            raise TypeError(f"found {array.dtype.name}")
-        return array.astype(float, copy=False)
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{label} must be a table of real numbers: {error}") from error

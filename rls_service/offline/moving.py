@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rls_service.model.structure import whole_number
+from rls_service.arrays import numbers
+from rls_service.checks import whole_number
 from rls_service.offline.arrays import columns, complete, in_order, row_weights
 
 MAX_BASIS = 500
@@ -149,7 +150,7 @@ def moving_lstsq(x: Any, y: Any, degree: int = 2, *, radius: Any = None, weights
 
 
 def _checked_radius(radius: Any, dimensions: int) -> np.ndarray:
-    values = np.asarray(radius, dtype=float)
+    values = numbers(radius, "radius")
     if values.shape not in ((), (dimensions,)) or not (np.isfinite(values) & (values > 0)).all():
         raise ValueError(f"radius must be a positive number, or one per dimension, not {radius!r}")
     return values

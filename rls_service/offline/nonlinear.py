@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from rls_service.model.structure import whole_number
+from rls_service.arrays import numbers
+from rls_service.checks import whole_number
 from rls_service.offline.arrays import columns, complete, row_weights
 from rls_service.offline.linear import Fit
 from rls_service.offline.triangle import Inverse, Triangle, invert, standard_errors
@@ -29,7 +30,7 @@ class NonlinearFit(Fit):
     function: Callable[[Any, np.ndarray], Any] = field(repr=False)
 
     def predict(self, x: Any) -> np.ndarray:
-        return np.asarray(self.function(np.asarray(x, dtype=float), self.theta), dtype=float)
+        return np.asarray(self.function(numbers(x, "x", flags=True), self.theta), dtype=float)
 
 
 def nonlinear_lstsq(
@@ -54,7 +55,7 @@ def nonlinear_lstsq(
     given = columns("x", x, len(outputs.values))
     w = row_weights(weights, len(outputs.values))
     used = complete(given.values, outputs.values, w[:, None]) & (w > 0)
-    start = np.atleast_1d(np.array(theta0, dtype=float))
+    start = np.atleast_1d(numbers(theta0, "theta0").copy())
     if start.ndim != 1 or not len(start) or not np.isfinite(start).all():
         raise ValueError(f"theta0 must be a vector of finite numbers, not {theta0!r}")
     labels = tuple(f"theta{index + 1}" for index in range(len(start))) if names is None else tuple(names)

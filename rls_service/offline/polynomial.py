@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Chebyshev, Polynomial, chebyshev
 
-from rls_service.model.structure import whole_number
+from rls_service.arrays import numbers
+from rls_service.checks import whole_number
 from rls_service.offline.arrays import columns, complete, row_weights
 from rls_service.offline.linear import LinearFit, lstsq
 from rls_service.offline.triangle import standard_errors
@@ -23,7 +24,7 @@ class PolynomialFit(LinearFit):
 
     def predict(self, X: Any) -> np.ndarray:
         """The polynomial at X, from the Chebyshev form: far from the origin, the powers would cancel."""
-        unit = _to_unit(np.asarray(X, dtype=float), self.domain)
+        unit = _to_unit(numbers(X, "x"), self.domain)
         values = chebyshev.chebval(unit, self.chebyshev.T)
         return values if self.theta.ndim == 1 else np.moveaxis(values, 0, -1)
 

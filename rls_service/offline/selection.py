@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rls_service.model.structure import Structure, whole_number
+from rls_service.checks import whole_number
+from rls_service.model.structure import MAX_LAG, Structure
 from rls_service.offline.arrays import complete, record
 from rls_service.offline.regressors import regressor_chunks, require_rows, usable_rows
 from rls_service.offline.triangle import Triangle, column_scales
@@ -197,7 +198,7 @@ def _default_limits(u: np.ndarray, y: np.ndarray) -> tuple[int, int]:
 
 def _values(name: str, given: Any, default: range, lowest: int) -> list[int]:
     values = default if given is None else given if np.iterable(given) else [given]
-    checked = sorted({whole_number(name, value, lowest) for value in values})
+    checked = sorted({whole_number(name, value, lowest, MAX_LAG) for value in values})
     if not checked:
         raise ValueError(f"{name} has no values to try")
     return checked

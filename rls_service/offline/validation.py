@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from rls_service.checks import whole_number
 from rls_service.model import Model
 from rls_service.model.difference_equation import divide, stretches
-from rls_service.model.structure import Structure, whole_number
+from rls_service.model.structure import Structure
 from rls_service.offline.arrays import complete, in_order, record
 from rls_service.offline.dynamic import DynamicFit, targets
 from rls_service.offline.regressors import regressor_chunks, unbroken

@@ -7,8 +7,9 @@ import msgspec
 import numpy as np
 
 from ..arrays import Array, numbers
+from ..checks import positive, whole_number
 from ..model.structure import Structure
-from .options import RESETS, Spec, positive, within
+from .options import RESETS, Spec, check_given
 
 Orders = int | tuple[int, ...]  # one for all inputs, or one for each
 
@@ -49,7 +50,7 @@ class DynamicSpec(Spec, frozen=True, kw_only=True):
             orders = getattr(self, name, None)
             if isinstance(orders, tuple) and len(orders) == self.structure.inputs == 1:
                 msgspec.structs.force_setattr(self, name, orders[0])
-        positive("sample_time", self.sample_time)
+        check_given(self, positive, "sample_time")
         for name, reason in self.refused.items():
             self.refuse(f"the model {self.model!r}", [name], reason)
         if self.prefilter is not None:
@@ -73,7 +74,7 @@ def _checked_prefilter(value: Any) -> Array:
     ):
         raise ValueError("prefilter must be (numerator, denominator): finite, not zero, in powers of 1/q")
     size = max(map(len, parts))
-    within("the length of prefilter", size, 1, MAX_PREFILTER)
+    whole_number("the length of prefilter", size, 1, MAX_PREFILTER)
     if (abs(np.roots(parts[1])) >= 1).any():
         raise ValueError("prefilter must be stable, but its denominator has a root outside the unit circle")
     return np.array([np.pad(part / parts[1][0], (0, size - len(part))) for part in parts])
@@ -178,7 +179,7 @@ class CorlsSpec(PlantSpec, frozen=True, kw_only=True, tag="corls"):
 
     def __post_init__(self) -> None:
         self.require(nb=sum(self.structure.nb))
-        within("lags", self.lags, self.structure.na + max(self.structure.nb), MAX_CORRELATION_LAGS)
+        whole_number("lags", self.lags, self.structure.na + max(self.structure.nb), MAX_CORRELATION_LAGS)
         super().__post_init__()
 
 

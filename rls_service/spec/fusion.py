@@ -4,7 +4,8 @@ import math
 from typing import Any, ClassVar
 
 from ..arrays import numbers
-from .options import Spec, checked_covariance, within
+from ..checks import whole_number
+from .options import Spec, checked_covariance
 
 MAX_CHANNELS = 1024
 
@@ -28,6 +29,6 @@ class FusionSpec(Spec, frozen=True, kw_only=True, tag="fusion"):
         if self.noise is not None:
             noise = numbers(self.noise, "noise")
             channels = math.isqrt(noise.size) if noise.squeeze().ndim > 1 else noise.size
-            within("the channels of noise", channels, 1, MAX_CHANNELS)
+            whole_number("the channels of noise", channels, 1, MAX_CHANNELS)
             self.keep("noise", checked_covariance("noise", noise, channels).squeeze())
         super().__post_init__()

@@ -2,8 +2,9 @@
 
 from typing import Literal
 
+from ..checks import positive
 from .dynamic import DynamicSpec, Orders
-from .options import RESETS, positive
+from .options import RESETS, check_given
 from .regression import RegressionSpec
 
 Rule = Literal["normalised", "plain", "falling", "absolute", "integral"]
@@ -25,7 +26,7 @@ class GradientSpec(RegressionSpec, frozen=True, kw_only=True, tag="gradient"):
         _check_rule(self)
         if self.sample_time is not None and not self.continuous:
             raise ValueError("sample_time is used only with continuous=True")
-        positive("sample_time", self.sample_time)
+        check_given(self, positive, "sample_time")
         super().__post_init__()
 
 
@@ -61,7 +62,7 @@ def _check_rule(spec: GradientSpec | GradientArxSpec) -> None:
     if spec.rule != "normalised":
         spec.refuse(subject, ("epsilon",), 'only rule="normalised" has one')
 
-    positive("gain", spec.gain)
+    check_given(spec, positive, "gain")
     if spec.gain is None and (spec.continuous or spec.rule not in DEFAULT_GAINS):
         units = "is a rate per second" if spec.continuous else "depends on the units of the data"
         raise ValueError(f"gain is missing: with {subject} it {units}")

@@ -1,13 +1,14 @@
 """What every estimator's description holds: its start, how it tracks, and its limits."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Literal
 
 import msgspec
 import numpy as np
 
 from ..arrays import Array, numbers, shaped
+from ..checks import positive, whole_number
 
 MAX_PARAMETERS = 4096
 MAX_OUTPUTS = 256
@@ -90,15 +91,15 @@ class Spec(
             raise ValueError(f"{subject} can't be combined with {name}: {reason}")
 
     def __post_init__(self) -> None:
-        within("n", self.parameters, 1, MAX_PARAMETERS)
-        within("outputs", self.output_count, 1, MAX_OUTPUTS)
-        within("count", self.count, 1, MAX_COUNT)
-        within("window", self.window, self.parameters, MAX_WINDOW)
-        within("reset_every", self.reset_every, 1, 2**53)
+        whole_number("n", self.parameters, 1, MAX_PARAMETERS)
+        whole_number("outputs", self.output_count, 1, MAX_OUTPUTS)
+        check_given(self, whole_number, "count", 1, MAX_COUNT)
+        check_given(self, whole_number, "window", self.parameters, MAX_WINDOW)
+        check_given(self, whole_number, "reset_every", 1, 2**53)
         if self.forgetting != "auto":
             check_forgetting(self.forgetting)
         for name in ("memory_seconds", "noise_variance", "reset_above_innovation", "reset_below_trace"):
-            positive(name, getattr(self, name))
+            check_given(self, positive, name)
         self._check_names()
         self._check_arrays()
         self._check_combination()
@@ -159,14 +160,10 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def within(name: str, value: int | None, least: int, most: int) -> None:
-    if value is not None and not least <= value <= most:
-        raise ValueError(f"{name} must be from {least} to {most}, not {value}")
-
-
-def positive(name: str, value: float | None) -> None:
-    if value is not None and not 0 < value < math.inf:
-        raise ValueError(f"{name} must be a positive number, not {value}")
+def check_given(spec: Spec, check: Callable[..., Any], name: str, *limits: int) -> None:
+    """Check an option, unless it was left out."""
+    if (value := getattr(spec, name)) is not None:
+        check(name, value, *limits)
 
 
 def check_forgetting(value: float) -> None:

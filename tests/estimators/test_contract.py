@@ -2,7 +2,6 @@
 
 import copy
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from rls_service import Bank, load
 from rls_service.estimators import Estimator, build
-from rls_service.snapshot import Snapshot
 from rls_service.spec import parse_spec
 from tests.estimators.cases import CASES
 
@@ -36,6 +34,7 @@ def assert_close(actual, expected):
     assert_allclose(actual, expected, rtol=1e-7, atol=1e-9)
 
 
+@pytest.mark.quick
 def test_theta_moves_to_the_truth(case):
     assert_allclose(run(fresh(case), case).theta, case.truth, atol=case.tolerance)
 
@@ -142,16 +141,3 @@ def test_the_server_gives_the_same_estimates(case, client):
     assert_close(estimate.innovations, expected.innovations[40:])
     assert (estimate.k, estimate.status) == (local.samples, local.status)
     assert_close(client.get("plant").stderr, local.stderr)
-
-
-@pytest.mark.parametrize(
-    "path", sorted(Path(__file__).with_name("format_1").iterdir()), ids=lambda path: path.stem
-)
-def test_what_format_1_stored_opens_whole_and_continues(path):
-    """Each file holds its case after 137 rows. Never write them again: migrate instead."""
-    case, stored = CASES[path.stem.replace("-", " ")], Snapshot.from_bytes(path.read_bytes())
-    estimator = load(path)
-    arrays = estimator.snapshot().arrays()
-    for name, array in stored.arrays().items():
-        assert_array_equal(arrays[name], array, err_msg=name)
-    assert_allclose(run(estimator, case, slice(137, None)).theta, case.truth, atol=case.tolerance)

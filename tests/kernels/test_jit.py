@@ -23,7 +23,7 @@ def copy(tmp_path):
     """A copy of the package with a kernel whose constant is in another file."""
     package = tmp_path / "rls_service"
     shutil.copytree(Path(rls_service.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "kernels.core.probe.py").write_text(
+    (package / "kernels/core/probe.py").write_text(
         "from .term import TERM\ndef answer(x):\n    return x + TERM\n"
     )
     (package / "kernels/core/term.py").write_text("TERM = 1\n")

@@ -151,8 +151,8 @@ def test_polyfit_on_unix_times():
     ("call", "message"),
     [
         (lambda: offline.lstsq([1, 2], [1]), "X has 2 rows and y has 1"),
-        (lambda: offline.lstsq([1j], [1]), "real numbers"),
-        (lambda: offline.lstsq(["a"], [1]), "real numbers"),
+        (lambda: offline.lstsq([1j], [1]), "X must hold numbers, not complex"),
+        (lambda: offline.lstsq(["a"], [1]), "X must hold numbers, not str"),
         (lambda: offline.lstsq([1], [np.nan]), "no rows"),
         (lambda: offline.lstsq([1], [1], [-1]), "negative"),
         (lambda: offline.lstsq([1], [1], [1], noise_covariance=[1]), "not both"),

@@ -1,4 +1,4 @@
-"""Bytes that must not change while the protocol and the stored format are at version 1."""
+"""Bytes that must not change while the protocol is at version 1 and the stored format at 2."""
 
 import shutil
 from pathlib import Path
@@ -81,7 +81,11 @@ def test_the_folder_left_by_a_crash_after_that_conversation(start_server, connec
             b"\x96\xa5state\xa1m\xc4\x01S\xc0\xa1p\x01",
         ),
         (
-            checkpoint.Kind(declared=b"D", spec={}, fields=(("d", (2,)),)),
+            checkpoint.Kind(declared=b"D", spec={}, sections=(("core", 1, (("d", (2,)),)),)),
+            b"\x94\xa8sections\xc4\x01D\x80\x91\x93\xa4core\x01\x91\x92\xa1d\x91\x02",
+        ),
+        (
+            checkpoint.KindOfFormat1(declared=b"D", spec={}, fields=(("d", (2,)),)),
             b"\x94\xa4kind\xc4\x01D\x80\x91\x92\xa1d\x91\x02",
         ),
         (

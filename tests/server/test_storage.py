@@ -164,7 +164,7 @@ DAMAGE = {
     "a short checkpoint": (lambda f: os.truncate(max(f.glob("checkpoint-*")), HEADER_BYTES), "damaged"),
     "no checkpoint": (lambda f: max(f.glob("checkpoint-*")).unlink(), "no checkpoint"),
     "no log": (lambda f: log_of(f)[0].unlink(), "missing"),
-    "a newer format": (lambda f: overwrite(max(f.glob("checkpoint-*")), 8, struct.pack("<I", 2)), "format 2"),
+    "a newer format": (lambda f: overwrite(max(f.glob("checkpoint-*")), 8, struct.pack("<I", 3)), "format 3"),
 }
 
 

@@ -4,12 +4,12 @@ from ..native.simd import largest, magnitude, most, total
 from ..native.state import State
 from .update import leverage
 
-# A component of Uᵀφ this small beside the terms that formed it, or formed U, is rounding and not
-# information. Extrapolating magnifies U's rounding by the root of the leverage.
+# f = Uᵀφ is a sum of terms. If they cancel to this share of their size, what is left is rounding error, and
+# the sample has not reached a new direction. The threshold grows with √leverage, as U's own rounding does,
 ROUNDING = 2e-14
-CERTAIN = 1e-3
-SMALLEST = 1e-120  # of wf²
-# A prior this much weaker than the sample leaves no trace in float64.
+CERTAIN = 1e-3  # but a remainder of this share is always real.
+SMALLEST = 1e-120  # of wf², so that its inverse can't overflow
+# The stand-in for an infinite variance: a prior this much weaker than the sample leaves no trace in float64.
 VAGUE = 1e40
 
 

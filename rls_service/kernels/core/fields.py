@@ -1,42 +1,61 @@
 """The numbers that every estimator has. Each optional stage declares its own beside its code."""
 
 from ...status import MISFIT
-from ..native.fields import COUNT, FINITE, NONNEGATIVE, constant, scratch, settings, state
-
-settings(
-    "n", "outputs", "padded", "tiles", "triangle", "state_size", "given_size", "given_is_phi", "needs_time"
+from ..native.fields import (
+    COUNT,
+    FINITE,
+    NONNEGATIVE,
+    Section,
+    constant,
+    learned,
+    scratch,
+    settings,
+    switches,
 )
-settings("before_count", "screen_count", "after_count", "known_count", "one")
-settings("given_states_size")  # samples vary in size from call to call, and each starts with its own
-# Addresses of separately compiled code.
-settings("advance", "advance_lanes", "begin", "review", "review_lanes", "dispatch")
-settings("assimilate", "correct_by_information")
 
-# What a stage that runs before the update returns: go on, or end the sample as taken or as missing.
-PROCEED, TAKEN, MISSING = range(3)
+settings("n", "outputs", "padded", "tiles", "triangle", "state_size", "given_size", "given_is_phi")
+settings("before_count", "screen_count", "after_count", "known_count")
+settings("one")  # 1, but hidden from the compiler
+switches("needs_time")
+switches("given_states_size")  # samples vary in size from call to call, and each starts with its own
+# Addresses of separately compiled code.
+settings("advance", "begin", "review", "dispatch", "assimilate", "screen", "correct_by_information")
+switches("advance_lanes", "review_lanes")
+
+# How a sample stands: to go on, taken, missing, or in need of the careful way through the step.
+PROCEED, TAKEN, MISSING, UNUSUAL = range(4)
+OWING = 4  # taken, but U and θ still lack its `sweep`
 
 # The setting `needs_time`.
 TIME_UNUSED, TIME_OPTIONAL, TIME_REQUIRED = range(3)
 
 TINY = 1e-200  # keeps divisions defined, and decaying sums clear of the slow denormal numbers
 
+LATEST = Section("latest", 1)  # what users can read of the last sample
+
 COMMON = (
-    state("samples", limits=COUNT),
-    state("rejected", limits=COUNT),
-    state("frozen"),
-    state("verdict", limits=(0.0, MISFIT)),
-    state("changes", limits=COUNT),
-    state("resets", limits=COUNT),
-    state("outliers", limits=COUNT),
-    state("forgetting", start=1.0, limits=(5e-324, 1.0)),
-    state("growth", start=1.0, limits=(1.0, 1e101)),  # 1 / λ
-    state("undetermined", limits=COUNT),  # how many pivots are still diffuse
-    state("damping", start=1.0),  # 1 / (1 + wφᵀPφ) of the last update
-    state("innovation", "outputs", start=float("nan")),
-    state("theta", "outputs", "n", limits=FINITE),
+    learned("samples", limits=COUNT),
+    learned("rejected", limits=COUNT),
+    learned("frozen"),
+    LATEST.state("verdict", limits=(0.0, MISFIT)),
+    learned("changes", limits=COUNT),
+    learned("resets", limits=COUNT),
+    learned("outliers", limits=COUNT),
+    learned("forgetting", start=1.0, limits=(5e-324, 1.0)),
+    learned("growth", start=1.0, limits=(1.0, 1e101)),  # 1 / λ
+    learned("undetermined", limits=COUNT),  # how many pivots are still diffuse
+    LATEST.state("damping", start=1.0),  # 1 / (1 + wφᵀPφ) of the last update
+    LATEST.state("innovation", "outputs", start=float("nan")),
+    learned("theta", "outputs", "n", limits=FINITE),
+    learned("worth"),  # how many samples' worth of information P holds
+    learned("weight_sum"),  # Σw and Σw² over the forgetting weights since the last reset
+    learned("weight_squares"),
+    learned("residual_squares", "outputs"),  # Σwe², with the same memory as θ
+    learned("freedom"),  # its degrees of freedom
     scratch("weight"),
     scratch("root_weight"),
     scratch("time"),
+    scratch("spent"),  # 1 if this sample went to a diffuse pivot
     scratch("updated"),  # 1 if this sample reached θ
     scratch("y_shift"),  # what a stage added to y, so that its ψ or z can stand in for φ
     scratch("y", "outputs"),
@@ -44,17 +63,19 @@ COMMON = (
     scratch("gain", "n"),  # K = gain · damping
 )
 
+START = Section("start", 1)  # what keeps the first samples exact
+
 # P = U·diag(d)·Uᵀ, with U unit upper triangular. A diffuse pivot, whose d is infinite, holds 0.
 FACTORS = (
-    state("d", "n", limits=NONNEGATIVE),
-    state("diffuse", "n"),
-    state("diffuse_scale", "n"),  # the largest squared terms of f while the pivot was diffuse
+    learned("d", "n", limits=NONNEGATIVE),
+    learned("diffuse", "n"),
+    START.state("diffuse_scale", "n"),  # the largest squared terms of f while the pivot was diffuse
     scratch("f", "n"),  # Uᵀφ
     scratch("aged", "n"),  # d after forgetting
-    scratch("spread", "n"),  # w·d·f
-    scratch("pull", "n"),  # f / α
-    scratch("move", "outputs"),
-    state("U", "triangle", limits=FINITE),
+    scratch("spread", "n"),  # Bierman's v = w·d·f
+    scratch("pull", "n"),  # f_j / α_{j−1}: the share of the gain so far that leaves U's column j
+    scratch("move", "outputs"),  # e / α, the factor of `gain` in θ's step
+    learned("U", "triangle", limits=FINITE),
 )
 
 # Where a single call's arguments are copied to.

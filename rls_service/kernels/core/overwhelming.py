@@ -1,28 +1,44 @@
-"""The update for a sample that dwarfs what was known in its direction.
+"""The update for a sample that carries far more information than P held in its direction.
 
-If a regressor has been tiny so far, say the rounding error of sin(π), θ and U hold huge numbers that
-this sample must cancel, and the subtraction would leave nothing but rounding. On U⁻¹ the same step is a
-weighted mean of old and new rows (Gentleman's form), which loses nothing. It costs O(n³), so it serves
-only such samples and a small estimator's first n, whose leading minors may be nearly singular.
+Say a regressor has been 1e-16 so far, and is now 1. Its parameter and U's row are then about 1e16, and the
+usual update would subtract them from themselves and keep only the rounding error. On U⁻¹ the same update is a
+weighted mean of the old row and the new (Gentleman's form of a Givens rotation), which cancels nothing.
+Inverting costs O(n³), so it serves only such samples, and a small estimator's first n.
 """
 
-from ..native.fields import settings, state
+from ..native.fields import settings
 from ..native.jit import inline
 from ..native.state import State
-from .update import update_pivots
+from .fields import START
+from .update import OVERWHELMING, update_pivots
 
-# If several regressors grow at once, U and θ can't hold what is known until the last of as many samples.
-# So a small estimator keeps U⁻¹ and U⁻¹θ for the next one, with a sum that tells if they are still current.
+# If several tiny regressors grow at once, several such samples come in a row, and inverting back in between
+# would lose the digits again. So up to this n, U⁻¹ and U⁻¹θ are kept for the next sample. `kept_for` is a
+# checksum of the U and θ that they belong to.
 KEPT_UP_TO = 16
 
 settings("kept_size", "kept_cells")
 
-FIELDS = (state("kept_for"), state("kept_rows", "kept_cells"), state("kept_theta", "outputs", "kept_size"))
+FIELDS = (
+    START.state("kept_for"),
+    START.state("kept_rows", "kept_cells"),
+    START.state("kept_theta", "outputs", "kept_size"),
+)
 
 
 def sizes(n: int) -> dict[str, int]:
     size = n if n <= KEPT_UP_TO else 0
     return {"kept_size": size, "kept_cells": size * (size - 1) // 2}
+
+
+@inline
+def needs_information_form(s: State, known_leverage: float) -> bool:
+    """`known_leverage` is wφᵀPφ over the pivots that were not diffuse before this sample."""
+    overwhelming = known_leverage > OVERWHELMING * s.n * s.n
+    # The scale that tells rounding from information was set by U's large entries, which this sample removes.
+    for j in range(s.n if overwhelming else 0):
+        s.diffuse_scale[j] = 0.0
+    return overwhelming or (s.spent > 0.0 and s.kept_size > 0)
 
 
 @inline
@@ -38,6 +54,7 @@ def _fingerprint(s: State) -> float:
 
 @inline
 def _exchange(s: State, keeps: bool) -> None:
+    """Copy U⁻¹ and U⁻¹θ to where they are kept, or back."""
     cell = 0
     for i in range(s.kept_size):
         for output in range(s.outputs):

@@ -1,7 +1,11 @@
-"""Bierman's form of the matrix-inversion lemma on P = U·diag(d)·Uᵀ: the one update behind every estimator.
+"""The update of textbook.py on vectors: the one update behind every estimator.
 
-Loops run over tiles of parameters (see native/simd.py), so `v.d[t]` is a few pivots of one estimator,
-or one pivot of several. With a tile of one, this is the textbook's algorithm line for line.
+Loops run over tiles of parameters (see native/simd.py), so `v.d[t]` is a few pivots of one estimator, or
+one pivot of several. The textbook's single loop is split in three, so that each part fills a vector:
+
+    sweep(projects)   f = Uᵀφ
+    update_pivots     α, d and v, which need no U
+    sweep(updates)    U and the gain, then θ
 """
 
 from ..native.jit import inline
@@ -26,7 +30,10 @@ VANISHED = 1e-30  # this far inside the guard's gate f is zero, or U would decay
 
 @inline
 def piece_of(s: State, t: int, j: int) -> int:
-    """The index in `s.tiled.U` of the t-th tile of column j."""
+    """The index in `s.tiled.U` of the t-th tile of column j.
+
+    U is cut into squares of one tile's height and width. They are stored column by column, as is each square.
+    """
     column = j // s.tile
     return (column * (column + 1) // 2 + t) * s.tile + j % s.tile
 
@@ -89,7 +96,10 @@ def sweep(s: State, updates: bool, projects: bool) -> None:
 
 @inline
 def examine(s: State, most_leverage: float) -> Value:
-    """Finds the innovation, and d after forgetting. Returns whether the sample is usable."""
+    """Finds the innovation, and d after forgetting. Returns whether wφᵀPφ is below `most_leverage`.
+
+    The same sum catches an f or an e that is NaN or could overflow.
+    """
     v = s.tiled
     load = v.zero
     for t in range(s.tiles):
@@ -108,14 +118,14 @@ def update_pivots(s: State) -> None:
     for t in range(s.tiles):
         f, weighted = v.f[t], v.aged[t] * s.weight
         power = magnitude(s.weight) * (f * f)
-        if anywhere(power < v.gate[t]):  # a branch, so that the usual update needn't wait for the answer
+        if anywhere(power < v.gate[t]):  # a held pivot; rare, so a branch is cheaper than a select
             weighted = where(power < v.gate[t], 0.0, weighted)
             f = v.f[t] = where(power < VANISHED * v.gate[t], 0.0, f)
         earlier, earlier_inverse = alpha, inverse
         terms = weighted * (f * f)
         alpha = running_total(terms, carried)  # α_j = 1 + w·Σ_{i≤j} d_i·f_i²
         carried = carried + total(terms) if s.tile > 1 else alpha
-        if s.tiles == 1 and s.tile > 1:  # the next sample is waiting, and a division of its own is sooner
+        if s.tiles == 1 and s.tile > 1:  # dividing twice in parallel beats waiting for 1 / α
             v.pull[t] = f / preceding(alpha, earlier)
         inverse = 1.0 / alpha
         v.d[t] = v.aged[t] * (preceding(alpha, earlier) * inverse)

@@ -6,7 +6,7 @@ A value that was missing stays NaN in the ring, so an update waits until all its
 import math
 
 from ..core.fields import MISSING, PROCEED, TAKEN
-from ..native.fields import constant, settings, state
+from ..native.fields import constant, learned, settings
 from ..native.jit import inline
 from ..native.simd import Value, tile_of, total, where
 from ..native.state import State
@@ -28,12 +28,12 @@ constant("product_positions", "product_count", integer=True)
 constant("product_sizes", "product_count", integer=True)
 constant("product_cells", "product_count", "degree", integer=True)
 
-FIELDS = (*RING_FIELDS, state("lag_time", start=math.nan))
+FIELDS = (*RING_FIELDS, learned("lag_time", start=math.nan))
 
 
 @inline
 def term_tile(s: State, cells: Value, t: int) -> Value:
-    """The t-th tile of φ, or of another vector with the same signs whose `cells` are elsewhere."""
+    """The t-th tile of φ, read from the ring at `cells`. Other cells give the instruments."""
     v, row, mask, j = s.tiled, newest(s), s.ring_size - 1, t * s.tile
     values = tile_of(
         s.ring[(row + cells[j]) & mask],

@@ -8,7 +8,7 @@ move the signal's own past to what the new θ would have made it, so no filter r
 import math
 
 from ..core.fields import PROCEED, TAKEN
-from ..native.fields import constant, scratch, settings, state
+from ..native.fields import constant, learned, scratch, settings
 from ..native.jit import inline
 from ..native.simd import total, where
 from ..native.state import State, call
@@ -20,8 +20,8 @@ from .rest import is_coarse_rest, note_rest
 from .ring import lagged, record, rewrite
 from .settling import EQUATION_ERROR, EXACT, settle
 
-HALVINGS = 8
-DIED_AWAY = 8.0  # time constants
+HALVINGS = 8  # of a step that would make a filter unstable, before it is dropped
+DIED_AWAY = 8.0  # time constants after the last change of an input
 SMALLEST_SUM = 1e-6  # of F(1), as a divisor
 
 # The derived signals are numbered: each input's x (the `responses`, if the model has an F), then v and e.
@@ -34,10 +34,10 @@ constant("b_starts", "responses", integer=True)
 constant("b_orders", "responses", integer=True)
 
 FIELDS = (
-    state("origin_known"),
-    state("origin_y"),
-    state("origin_u", "responses"),
-    state("gradients", "gradient_rows", "n"),
+    learned("origin_known"),
+    learned("origin_y"),
+    learned("origin_u", "responses"),
+    learned("gradients", "gradient_rows", "n"),
     scratch("lost_responses"),
     scratch("user_offset"),
     scratch("linearised_at", "n"),
@@ -113,7 +113,7 @@ def _clear_gradient(s: State, signal: int) -> None:
 
 
 def restart_responses(s: State) -> int:
-    """An x that lags can't give is guessed: the output, less the offset and the other responses."""
+    """After a gap in u, restart each lost x from the measured y, less the offset and the other responses."""
     rest, lost = lagged(s, 0, 0) - s.origin_y, 0
     if s.epoch > EQUATION_ERROR and s.owners[s.n - 1] == s.responses:
         rest -= s.theta[0, s.n - 1]
@@ -136,6 +136,7 @@ def responses_are_still(s: State) -> int:
 
 
 def linearise(s: State) -> int:
+    """Hand the shared update ψ = −∂e/∂θ in place of φ, and e + ψᵀθ in place of y."""
     v = s.tiled
     outcome = gather(s)
     note_rest(s)
@@ -218,6 +219,7 @@ def _revise_past(s: State) -> None:
 
 
 def revise(s: State) -> int:
+    """Keep the filters stable, and correct their past outputs for θ's step."""
     crude = s.epoch == EQUATION_ERROR
     for index in range(s.noise_filters if crude else s.filter_count):
         if not is_stable(s, index):
@@ -229,7 +231,7 @@ def revise(s: State) -> int:
             record(s, s.first_derived + s.responses + 1, 0.0)
         settle(s)
     elif crude and not s.frozen and math.isfinite(lagged(s, s.first_derived + s.responses, 0)):
-        record(s, s.first_derived + s.responses, 0.0)  # with no θ yet, v would be the whole level of y
+        record(s, s.first_derived + s.responses, 0.0)  # θ is still 0, so v would be all of y
     if crude:  # as ARX or extended least squares: y stands for x, and ψ is φ
         for signal in range(s.derived):
             _clear_gradient(s, signal)

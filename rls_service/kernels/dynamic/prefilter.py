@@ -5,22 +5,23 @@ after a gap, also for the offset and for products of lags.
 """
 
 from ..core.fields import PROCEED
-from ..native.fields import constant, settings, state
+from ..native.fields import constant, learned, settings, switches
 from ..native.jit import inline
 from ..native.simd import Value, magnitude, where
 from ..native.state import State
 
 NEGLIGIBLE = 1e-140  # a decaying filter would go on into the slow denormal numbers
 
-settings("prefilter_size", "prefilter")
+switches("prefilter_size")
+settings("prefilter", only_if="prefilter_size")
 constant("numerator", "prefilter_size")
 constant("denominator", "prefilter_size")
 constant("prefiltered", "n")  # 0 for lags of residuals, which come from filtered data already
 
 FIELDS = (
-    state("prefilter_row"),
-    state("prefilter_y", "prefilter_size", "outputs"),
-    state("prefilter_phi", "prefilter_size", "n"),
+    learned("prefilter_row"),
+    learned("prefilter_y", "prefilter_size", "outputs"),
+    learned("prefilter_phi", "prefilter_size", "n"),
 )
 
 

@@ -4,7 +4,7 @@ import math
 
 from ..core.fields import PROCEED, TAKEN
 from ..core.update import innovate
-from ..native.fields import constant, scratch, settings, state
+from ..native.fields import Section, constant, scratch, settings
 from ..native.jit import inline
 from ..native.state import State, call
 from .lags import LARGEST, gather
@@ -14,20 +14,21 @@ from .rest import note_rest
 from .ring import record
 from .settling import settle
 
-EXACT_FIT = 1e-12  # a damping below which the residual is rounding, and must not pass for a regressor
-RECOVERY = 1.5  # time constants
-RUN_RATE = 0.1
-UNCHECKED_LIMIT = 10.0  # standard deviations
+EXACT_FIT = 1e-12  # a sample with less damping was fitted exactly, so its residual is only rounding error
+RECOVERY = 1.5  # how many of a filter's time constants updates wait after a gap
+RUN_RATE = 0.1  # of the running mean of the samples between gaps
+UNCHECKED_LIMIT = 10.0  # standard deviations, to which a residual is clipped while θ is not updated
 
 settings("e_channel", "filter_count", "noise_filters", "note_gap")
 # The polynomials in θ that filter signals: the `noise_filters` (C or none), then each input's F.
 constant("filter_starts", "filter_count", integer=True)
 constant("filter_orders", "filter_count", integer=True)
 
+GAPS = Section("gaps", 1)
 FIELDS = (
-    state("recovering"),  # samples until the guessed lags have died away
-    state("unbroken"),  # samples since the last gap
-    state("usual_unbroken"),
+    GAPS.state("recovering"),  # samples until the guessed lags have died away
+    GAPS.state("unbroken"),  # samples since the last gap
+    GAPS.state("usual_unbroken"),
     scratch("has_residual"),
 )
 
@@ -56,7 +57,10 @@ def force_stable(s: State, index: int) -> None:
 
 
 def note_gap(s: State, filters: int) -> int:
-    """The first `filters` have lost their past. Updates wait for them, but not for longer than gaps allow."""
+    """A gap has spoiled the state of the first `filters`, so updates wait until that error has died away.
+
+    The wait is never longer than the usual run between gaps, or frequent gaps would stop all learning.
+    """
     if s.unbroken:
         s.usual_unbroken += max(RUN_RATE, s.usual_unbroken == 0.0) * (s.unbroken - s.usual_unbroken)
     s.unbroken = 0.0

@@ -4,7 +4,7 @@ Such a sensor repeats one rounding error. It never averages out, so a long rest 
 """
 
 from ...status import UNEXCITED
-from ..native.fields import settings, state
+from ..native.fields import Section, switches
 from ..native.jit import inline
 from ..native.state import State
 from .ring import lagged
@@ -13,11 +13,12 @@ REPEAT_RATE = 1 / 64
 COARSE = 0.35  # the share of readings equal to the one before; noise of 0.75 steps gives this
 EXPECTED = 16.0  # the squared residual, over the noise variance, up to which nothing has happened
 
-settings("skips_coarse_rests")
+switches("skips_coarse_rests")
 
+REST = Section("rest", 1)
 FIELDS = (
-    state("still_samples"),  # since the last change of an input left φ
-    state("repeated_share"),
+    REST.state("still_samples"),  # since the last change of an input left φ
+    REST.state("repeated_share"),
 )
 
 

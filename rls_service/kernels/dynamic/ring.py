@@ -4,15 +4,15 @@ Each sample has a row of channels: the outputs, the inputs, then any signals tha
 The ring's size is a power of two, so a mask wraps an index.
 """
 
-from ..native.fields import COUNT, settings, state
+from ..native.fields import COUNT, learned, settings
 from ..native.jit import inline
 from ..native.state import State
 
 settings("inputs", "channels", "ring_size")
 
 RING_FIELDS = (
-    state("lag_rows", limits=COUNT),  # how many were ever written
-    state("ring", "ring_size"),
+    learned("lag_rows", limits=COUNT),  # how many were ever written
+    learned("ring", "ring_size"),
 )
 
 

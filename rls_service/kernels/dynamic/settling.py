@@ -9,10 +9,11 @@ what is forgotten could not be learned again.
 
 from ...status import MISFIT, OK, WARMING_UP
 from ..core.fields import TINY
-from ..native.fields import constant, scratch, settings, state
+from ..native.fields import Section, constant, learned, scratch, settings
 from ..native.jit import inline
 from ..native.state import State, call
-from ..tracking.guard import OPEN, QUIET, widen_pivot
+from ..tracking.discarding import OPEN, discard
+from ..tracking.guard import QUIET
 from ..verdict.colour import is_awakening
 from .rest import is_still
 
@@ -38,24 +39,25 @@ settings("first_epoch", "judge_epoch")
 constant("of_plant", "n")  # 0 for the noise model
 constant("bending", "n")  # 1 for the parameters that the regressor depends on
 
+SETTLING = Section("settling", 1)
 FIELDS = (
-    state("epoch"),
-    state("epoch_length"),
-    state("epoch_samples"),
-    state("epoch_worth"),  # `worth` at its start
-    state("calm_epochs"),
-    state("failed_epochs"),
-    state("settled"),
-    state("epoch_undetermined"),
-    state("epoch_rested"),
-    state("recent_power", "n"),  # mean wf². The guard's own is too slow for short epochs.
-    state("proven", "n"),  # 1 for the plant's pivots that were active at the end of a steady epoch
-    state("epoch_squares", "outputs"),
-    state("epoch_lagged", "outputs"),
-    state("epoch_residual", "outputs"),
-    state("epoch_variance", "outputs"),  # that of the epoch before
-    state("epoch_theta", "outputs", "n"),  # θ at its start
-    state("last_move", "outputs", "n"),
+    learned("epoch"),
+    SETTLING.state("epoch_length"),
+    SETTLING.state("epoch_samples"),
+    SETTLING.state("epoch_worth"),  # `worth` at its start
+    learned("calm_epochs"),
+    learned("failed_epochs"),
+    learned("settled"),
+    learned("epoch_undetermined"),
+    SETTLING.state("epoch_rested"),
+    SETTLING.state("recent_power", "n"),  # mean wf². The guard's own is too slow for short epochs.
+    SETTLING.state("proven", "n"),  # 1 for the plant's pivots that were active at the end of a steady epoch
+    SETTLING.state("epoch_squares", "outputs"),
+    SETTLING.state("epoch_lagged", "outputs"),
+    SETTLING.state("epoch_residual", "outputs"),
+    SETTLING.state("epoch_variance", "outputs"),  # that of the epoch before
+    SETTLING.state("epoch_theta", "outputs", "n"),  # θ at its start
+    SETTLING.state("last_move", "outputs", "n"),
     scratch("epoch_move", "n"),
     scratch("earlier_move", "n"),
 )
@@ -92,17 +94,15 @@ def _measure_move(s: State, output: int) -> tuple[float, float]:
 @inline
 def _forget(s: State, factor: float) -> None:
     for j in range(s.n):
+        s.widening[j] = 1.0
         if s.epoch < EXACT or not s.gate[j]:  # what the guard holds would not be learned again
-            widen_pivot(s, j, factor)
-            s.gate[j], s.limit[j], s.ceiling[j] = 0.0, OPEN, OPEN
-    s.worth = max(s.worth / factor, 1.0)
-    s.weight_sum /= factor
-    s.weight_squares /= factor * factor
-    s.freedom /= factor
+            s.widening[j], s.gate[j], s.limit[j], s.ceiling[j] = factor, 0.0, OPEN, OPEN
+    s.freedom /= factor  # these residuals were those of a poor θ
     for output in range(s.outputs):
         s.residual_squares[output] /= factor
         s.usual_reviews[output] = 0.0
         s.colour[output] *= s.colour_is_expected
+    discard(s, factor)
     s.colour_samples = 0.0
     s.dormant_worth /= factor
 

@@ -11,7 +11,7 @@ any start. The recursion runs on θ_LS, and users see θ.
 from ..core.fields import PROCEED, TINY
 from ..core.update import innovate, piece_of
 from ..dynamic.lags import LARGEST
-from ..native.fields import constant, scratch, state
+from ..native.fields import constant, learned, scratch
 from ..native.simd import magnitude, total, where
 from ..native.state import State
 from ..verdict.colour import count_step, follow_richness, note_step
@@ -19,7 +19,7 @@ from ..verdict.colour import count_step, follow_richness, note_step
 constant("noisy", "n")  # D's diagonal
 
 FIELDS = (
-    state("plain_theta", "n"),
+    learned("plain_theta", "n"),
     scratch("compensating"),
     scratch("compensated", "n"),
     scratch("bias", "n"),

@@ -12,17 +12,18 @@ import math
 
 from ..core.fields import MISSING, PROCEED, TAKEN
 from ..core.update import innovate, leverage, project
-from ..native.fields import settings, state
+from ..native.fields import Section, switches
 from ..native.jit import inline
 from ..native.state import State, call
 
 HEADER = 3
 SPIKE = 3.5  # standard deviations of a channel's innovation
-LASTING = 8.0  # measurements in which only spikes spoke of a parameter, after which it has really moved
+LASTING = 8.0  # measurements in a row whose channels on a parameter are all outliers: it has really moved
 
-settings("screens_channels")
+switches("screens_channels")
 
-ROBUST_FIELDS = (state("dissent", "n"),)
+DISSENT = Section("channel dissent", 1)
+ROBUST_FIELDS = (DISSENT.state("dissent", "n", only_if="screens_channels"),)
 
 
 def record_size(n: int, channels: int, full: bool) -> int:
@@ -59,7 +60,7 @@ def predict_channels(s: State) -> int:
 
 @inline
 def _is_doubtful(s: State) -> bool:
-    """A far row is believed if it reaches a parameter that is unknown yet, or has really moved."""
+    """Whether to down-weight an outlier: not if it measures a parameter that is unknown, or has moved."""
     believed = False
     for j in range(s.n):
         believed |= s.diffuse[j] * s.f[j] != 0.0 or (s.phi[j] != 0.0 and s.dissent[j] >= LASTING)
@@ -68,7 +69,7 @@ def _is_doubtful(s: State) -> bool:
 
 @inline
 def _admit_channels(s: State) -> int:
-    """Choose each channel's variance, and count those in use. A far channel's is stored negative."""
+    """Choose each channel's variance, and count those in use. An outlier's is stored negative."""
     channels, noise, innovations, variances, _ = _parts(s)
     count = 0
     for channel in range(channels):
@@ -81,7 +82,7 @@ def _admit_channels(s: State) -> int:
         if s.screens_channels and not s.frozen:
             excess = s.weight * (s.innovation[0] / SPIKE) ** 2 - (1.0 + leverage(s))
             if excess > 0.0 and _is_doubtful(s):
-                # Noise of its own, just enough to explain it: the wilder the spike, the less it pulls.
+                # Add just enough variance to explain it, so the larger the spike, the less it moves θ.
                 variance *= 1.0 + excess
                 s.outliers += 1.0
             variance = -variance if excess > 0.0 else variance

@@ -7,8 +7,16 @@ then decays exponentially along the step, so no gain can overshoot.
 import math
 
 from ...status import MISFIT
-from ..core.fields import MISSING, PROCEED, TAKEN, TINY
-from ..native.fields import COUNT, FINITE, NONNEGATIVE, constant, scratch, settings, state
+from ..core.fields import MISSING, TAKEN, TINY
+from ..native.fields import (
+    COUNT,
+    FINITE,
+    NONNEGATIVE,
+    constant,
+    learned,
+    scratch,
+    settings,
+)
 from ..native.jit import inline
 from ..native.simd import least, magnitude, most, total, where
 from ..native.state import State
@@ -21,44 +29,23 @@ LARGEST = 1e140  # of a squared regressor, a squared error or a move of θ; past
 FLOOR = 0.02  # the default ε, as a share of the usual φᵀφ
 SPIKE = 25.0  # the most that a sample counts for in the falling rule, in mean φᵀφ
 FLAT = 1e-8  # curvature this small beside the trace is rounding
-CLOCK_SET_AFTER = 16.0  # samples in a row behind the clock
 
 settings("descent_rule", "descent_is_continuous", "descent_is_bounded", "epsilon_is_given")
 constant("descent_gain")
 constant("descent_epsilon")
 constant("descent_decay")
-constant("usual_interval")  # 0 if there is no sample time
-constant("fading_rate")  # 1 / memory_seconds, or 0
 
 FIELDS = (
-    state("descent_steps", limits=COUNT),
-    state("descent_energy", limits=NONNEGATIVE),  # Σwφᵀφ
-    state("descent_clock", start=math.nan),
-    state("descent_late"),
-    scratch("interval"),
+    learned("descent_steps", limits=COUNT),
+    learned("descent_energy", limits=NONNEGATIVE),  # Σwφᵀφ
     scratch("step_sizes", "outputs"),
 )
 INTEGRAL_FIELDS = (
-    state("moments", "n", "n", limits=FINITE),  # R = Σλwφφᵀ
-    state("cross_moments", "outputs", "n", limits=FINITE),  # q = Σλwφy
-    state("moment_mass", limits=NONNEGATIVE),  # Σλw
+    learned("moments", "n", "n", limits=FINITE),  # R = Σλwφφᵀ
+    learned("cross_moments", "outputs", "n", limits=FINITE),  # q = Σλwφy
+    learned("moment_mass", limits=NONNEGATIVE),  # Σλw
     scratch("slope", "n"),
 )
-
-
-def measure_interval(s: State) -> int:
-    """The time since the last sample. A late or repeated time gives none."""
-    if math.isnan(s.time) and s.usual_interval:
-        s.interval = s.usual_interval
-        s.descent_clock += s.usual_interval
-        return PROCEED
-    if not abs(s.time) < LARGEST:
-        return MISSING
-    s.interval = s.usual_interval if math.isnan(s.descent_clock) else max(s.time - s.descent_clock, 0.0)
-    s.descent_late = s.descent_late + 1.0 if s.time < s.descent_clock else 0.0
-    if not 0.0 < s.descent_late < CLOCK_SET_AFTER:
-        s.descent_clock = s.time
-    return PROCEED
 
 
 @inline
@@ -85,8 +72,8 @@ def _epsilon(s: State) -> float:
 
 
 @inline
-def _held(step: float, curvature: float) -> float:
-    """(1 − exp(−step · curvature)) / curvature: what a step comes to if the slope fades as θ moves."""
+def _decayed_step(step: float, curvature: float) -> float:
+    """(1 − exp(−step · curvature)) / curvature: the gradient flow of a quadratic, solved over `step`."""
     return -math.expm1(-step * curvature) / curvature if curvature > TINY else 0.0
 
 
@@ -96,7 +83,7 @@ def _tame_spike(s: State, length: float) -> float:
     if s.descent_rule != FALLING or not s.descent_energy:
         return s.weight
     lasting = s.usual_energy * s.descent_steps
-    if 0.0 < SPIKE * lasting < s.descent_energy:  # the first sample had nothing to be compared with
+    if 0.0 < SPIKE * lasting < s.descent_energy:  # the very first sample was a spike
         s.descent_energy = lasting
     return min(s.weight, SPIKE * s.descent_energy / (s.descent_steps * length + TINY))
 
@@ -120,7 +107,7 @@ def _step_size(s: State, weight: float, length: float, error: float) -> float:
         return step
     if s.descent_rule == ABSOLUTE:  # θ moves at a steady rate, and stops when the error is gone
         return min(step * s.interval, 1.0 / (length + TINY))
-    return _held(step * s.interval, length)
+    return _decayed_step(step * s.interval, length)
 
 
 @inline
@@ -197,7 +184,7 @@ def _integral_step(s: State, output: int, trace: float) -> float:
         along += unit * (_moments_times(s, j, output, True) / size)
         length += unit * unit
     curvature = along / length if length else trace
-    return _held(s.descent_gain * s.interval, max(curvature, FLAT * trace))
+    return _decayed_step(s.descent_gain * s.interval, max(curvature, FLAT * trace))
 
 
 def descend_integral(s: State) -> int:
@@ -207,11 +194,9 @@ def descend_integral(s: State) -> int:
         return MISSING
     if s.frozen or s.weight == 0.0:
         return TAKEN
-    if s.fading_rate:
-        s.forgetting = max(math.exp(-s.interval * s.fading_rate), 1e-50)
     weight = s.weight
     if s.descent_is_continuous:
-        weight *= _held(s.interval, s.fading_rate) if s.fading_rate else s.interval
+        weight *= _decayed_step(s.interval, 1.0 / s.memory_seconds) if s.memory_seconds else s.interval
     trace = 0.0
     for j in range(s.n):
         for t in range(s.tiles):

@@ -5,24 +5,25 @@ with G = Π⁻¹ the step is G·K·e. So forgetting and the guard act on the ins
 Matrices are stored by columns.
 """
 
-from ..native.fields import scratch, settings, state
+from ..native.fields import learned, scratch, settings
 from ..native.jit import inline
 from ..native.simd import total
 from ..native.state import State, call
 from ..verdict.colour import count_step, follow_richness, note_step
 
-SOLVE_EVERY = 256.0  # Sherman and Morrison's formula gathers rounding errors
-STEADY = 0.05  # and loses digits if the determinant changes by more than this factor
-SINGULAR = 1e-11  # a pivot beside the terms that formed it
+# G is updated by Sherman and Morrison's formula, which gathers rounding errors. So Π is inverted afresh
+SOLVE_EVERY = 256.0  # after this many samples,
+STEADY = 0.05  # and whenever one sample changes its determinant by more than this factor.
+SINGULAR = 1e-11  # a pivot this small beside the terms that formed it is rounding error
 
 settings("solve_instrumental", "square_rows")
 
 FIELDS = (
-    state("until_solve"),
-    state("singular"),
-    state("reduced_y", "n"),  # ρ
-    state("reduced_phi", "square_rows", "n"),  # Π
-    state("reduced_inverse", "square_rows", "n"),  # G
+    learned("until_solve"),
+    learned("singular"),
+    learned("reduced_y", "n"),  # ρ
+    learned("reduced_phi", "square_rows", "n"),  # Π
+    learned("reduced_inverse", "square_rows", "n"),  # G
     scratch("row_scales", "n"),
     scratch("unexplained", "n"),
     scratch("turned_gain", "n"),
@@ -85,6 +86,7 @@ def solve_instrumental(s: State) -> int:
 
 
 def turn_step(s: State) -> int:
+    """Undo the shared update's step K·e, update ρ, Π and G with its gain, and take the step G·K·e."""
     if not s.updated:
         return 0
     follow_richness(s)

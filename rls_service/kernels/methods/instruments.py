@@ -7,7 +7,7 @@ from ..dynamic.lags import LARGEST, gather, term_tile
 from ..dynamic.polynomials import STABLE, contract, roots_within
 from ..dynamic.prefilter import flushed
 from ..dynamic.ring import lagged, record
-from ..native.fields import constant, scratch, settings, state
+from ..native.fields import constant, learned, scratch, settings, switches
 from ..native.jit import inline
 from ..native.simd import magnitude, total
 from ..native.state import State, call
@@ -15,34 +15,35 @@ from ..native.state import State, call
 REFRESH = 8  # samples between copies into the auxiliary model
 TRUSTED = 0.05  # the summed variance of A's coefficients, below which θ serves as that model
 RESTING = 1e-6  # an input's recent squared steps over its variance
-FEWEST = 10.0  # samples, below which correlations can cancel to a rounding error
+FEWEST = 10.0  # samples in the correlations before they are used
 CORRELATION_MEMORY = 4.0  # times the estimate's
 
-settings("na", "x_channel", "own_instruments", "correlation_lags", "noise_free_output")
+settings("na", "x_channel", "correlation_lags")
+switches("own_instruments", "noise_free_output")
 constant("instrument_cells", "n", integer=True)
 constant("first_correlation_lag", "inputs", integer=True)
 
 FIELDS = (scratch("regressor", "n"), scratch("measured"), scratch("prior_theta", "n"))
 MODEL_FIELDS = (
-    state("lowest_y", start=math.inf),
-    state("highest_y", start=-math.inf),
-    state("auxiliary_theta", "n"),
+    learned("lowest_y", start=math.inf),
+    learned("highest_y", start=-math.inf),
+    learned("auxiliary_theta", "n"),
 )
 CORRELATION_FIELDS = (
-    state("correlated_samples"),
-    state("mean_y"),
-    state("mean_u", "inputs", start=math.nan),
-    state("recent_steps", "inputs"),
-    state("variance_u", "inputs"),
-    state("covariances", "inputs", "correlation_lags"),  # of y(k) with each u(k − τ)
+    learned("correlated_samples"),
+    learned("mean_y"),
+    learned("mean_u", "inputs", start=math.nan),
+    learned("recent_steps", "inputs"),
+    learned("variance_u", "inputs"),
+    learned("covariances", "inputs", "correlation_lags"),  # of y(k) with each u(k − τ)
 )
 
 
 def simulate_auxiliary(s: State) -> int:
-    """x from a stable copy of θ, held near the range that y has had.
+    """Simulate the noise-free output x with a stable copy of θ, and clip it near the range that y has had.
 
-    Weak instruments make θ wild, which would keep them weak. Until θ is precise, the model is ρ, the
-    plain fit of y on the instruments.
+    A poor θ makes poor instruments, which in turn keep θ poor. So until θ is precise, the simulation uses ρ,
+    the plain least-squares fit of y on the instruments.
     """
     v = s.tiled
     y = lagged(s, 0, 0)

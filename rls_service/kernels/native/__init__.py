@@ -1,1 +1,5 @@
-"""Extensions to numba that the kernels are written with. There is no estimation here."""
+"""What the kernels are written with: extensions to numba, the memory layout, and programs."""
+
+from . import assumptions
+
+assumptions.check()

@@ -8,16 +8,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import NativeValue, models, register_model, unbox
 
+from .assumptions import AXES, BODY, BYTES, DATA, DTYPE, LENGTH, LIST_ITEMS, SHAPE, STRIDES, TUPLE_ITEMS, TYPE
 from .jit import inline
 from .simd import INT32, LANES, TILE, Value, builtin, packed, widen
 from .state import INT64, POINTER, Numbers, State
-
-# Word positions in CPython's and numpy's public structs.
-_BODY = object.__basicsize__ // 8
-_TYPE = _BODY - 1
-_DATA, _AXES, _SHAPE, _STRIDES, _DTYPE = (_BODY + word for word in (0, 1, 2, 3, 5))
-_LENGTH, _ITEMS, _BYTES = _BODY, _BODY + 1, (bytes.__basicsize__ - 1) // 8
-_TUPLE_ITEMS = tuple.__basicsize__
 
 # Compiled code tells objects apart by these addresses, which differ from process to process.
 KNOWN_OBJECTS = (None, float, np.float64, int, list, tuple, bytes, np.ndarray, np.dtype(np.float64))
@@ -58,7 +52,7 @@ def _unbox_buffer(kind: Any, value: Any, unboxer: Any) -> Any:
     data = cgutils.alloca_once_value(builder, POINTER(None))
     with builder.if_then(builder.icmp_unsigned("!=", value, unboxer.pyapi.borrow_none())):
         words = builder.bitcast(value, POINTER.as_pointer())
-        builder.store(builder.load(builder.gep(words, [INT64(_DATA)])), data)
+        builder.store(builder.load(builder.gep(words, [INT64(DATA)])), data)
     return NativeValue(builder.load(data))
 
 
@@ -122,9 +116,9 @@ def _integer(address: Any) -> Any:
 
 @inline
 def _read_number(s: State, source: int, target: Value, at: int) -> bool:
-    kind = _words(source)[_TYPE]
+    kind = _words(source)[TYPE]
     if kind == s.known_objects[_FLOAT] or kind == s.known_objects[_FLOAT64]:
-        target[at] = _floats(source)[_BODY]
+        target[at] = _floats(source)[BODY]
         return True
     if kind == s.known_objects[_INT]:
         target[at] = _integer(source)
@@ -136,17 +130,17 @@ def _read_number(s: State, source: int, target: Value, at: int) -> bool:
 def read_numbers(s: State, source: int, target: Value, count: int) -> bool:
     """Copy exactly `count` numbers from an object of the usual kinds. False leaves it to Python."""
     words = _words(source)
-    kind = words[_TYPE]
+    kind = words[TYPE]
     if kind == s.known_objects[_NDARRAY]:
-        if words[_DTYPE] != s.known_objects[_DTYPE64] or words[_AXES] & 0xFFFFFFFF != 1:
+        if words[DTYPE] != s.known_objects[_DTYPE64] or words[AXES] & 0xFFFFFFFF != 1:
             return False
-        length, data, step = _words(words[_SHAPE])[0], words[_DATA], _words(words[_STRIDES])[0]
-    elif kind == s.known_objects[_BYTES_TYPE] and words[_LENGTH] % 8 == 0:
-        length, data, step = words[_LENGTH] // 8, source + 8 * _BYTES, 8
+        length, data, step = _words(words[SHAPE])[0], words[DATA], _words(words[STRIDES])[0]
+    elif kind == s.known_objects[_BYTES_TYPE] and words[LENGTH] % 8 == 0:
+        length, data, step = words[LENGTH] // 8, source + 8 * BYTES, 8
     elif kind == s.known_objects[_LIST] or kind == s.known_objects[_TUPLE]:
-        if words[_LENGTH] != count:
+        if words[LENGTH] != count:
             return False
-        items = _words(words[_ITEMS] if kind == s.known_objects[_LIST] else source + _TUPLE_ITEMS)
+        items = _words(words[LIST_ITEMS] if kind == s.known_objects[_LIST] else source + 8 * TUPLE_ITEMS)
         for index in range(count):  # noqa: SIM110 (numba has no generators)
             if not _read_number(s, items[index], target, index):
                 return False

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any
+
+from ...snapshot import CORE
 
 
 class Region(Enum):
@@ -16,48 +19,63 @@ Limits = tuple[float, float | str]
 FINITE, NONNEGATIVE, COUNT = (-1.7e308, 1.7e308), (0.0, 1.7e308), (0.0, 2.0**53)
 
 
+@dataclass(frozen=True)
+class Section:
+    """A part of a snapshot. Raise `version` when a field is added, removed or given a new meaning.
+
+    A stored section of another version starts afresh, so it must hold nothing that was learned.
+    """
+
+    name: str
+    version: int
+
+    def state(self, name: str, *shape: str, **details: Any) -> "Field":
+        """An index needs `limits`, or a crafted snapshot could reach outside the memory."""
+        return _declare(name, Region.STATE, shape, section=self, **details)
+
+
 @dataclass(frozen=True, eq=False)
 class Field:
     name: str
     region: Region
     shape: tuple[str, ...]  # names of settings; "n" is padded to whole tiles in memory
-    start: float
-    integer: bool
-    limits: Limits | None
     slot: int  # where the plan holds this field's offset, or a setting's value
+    section: Section | None = None
+    start: float = 0.0
+    integer: bool = False
+    limits: Limits | None = None
+    only_if: str | None = None  # a switch: while it is off, no code reaches this field and it may be left out
 
 
 # Filled while the package `kernels` is imported, so the slots are the same in every process.
 FIELDS: dict[str, Field] = {}
 
 
-def _declare(
-    name: str,
-    region: Region,
-    shape: tuple[str, ...] = (),
-    start: float = 0.0,
-    integer: bool = False,
-    limits: Limits | None = None,
-) -> Field:
+def _declare(name: str, region: Region, shape: tuple[str, ...] = (), **details: Any) -> Field:
     if name in FIELDS:
         raise ValueError(f"the field {name!r} is declared twice")
-    FIELDS[name] = Field(name, region, shape, start, integer, limits, len(FIELDS))
+    FIELDS[name] = Field(name, region, shape, len(FIELDS), **details)
     return FIELDS[name]
 
 
-def state(name: str, *shape: str, start: float = 0.0, limits: Limits | None = None) -> Field:
-    """Anything used as an index needs `limits`, or a crafted snapshot could reach outside the memory."""
-    return _declare(name, Region.STATE, shape, start, limits=limits)
+# What an estimator has learned. Changing one of these needs a new snapshot format, with a migration.
+learned = Section(*CORE).state
 
 
-def scratch(name: str, *shape: str) -> Field:
-    return _declare(name, Region.SCRATCH, shape)
+def scratch(name: str, *shape: str, only_if: str | None = None) -> Field:
+    return _declare(name, Region.SCRATCH, shape, only_if=only_if)
 
 
-def constant(name: str, *shape: str, integer: bool = False) -> Field:
-    return _declare(name, Region.CONSTANT, shape, integer=integer)
+def constant(name: str, *shape: str, integer: bool = False, only_if: str | None = None) -> Field:
+    return _declare(name, Region.CONSTANT, shape, integer=integer, only_if=only_if)
 
 
-def settings(*names: str) -> None:
+def settings(*names: str, only_if: str | None = None) -> None:
     for name in names:
-        _declare(name, Region.SETTING, integer=True)
+        _declare(name, Region.SETTING, integer=True, only_if=only_if)
+
+
+def switches(*names: str) -> None:
+    """Settings that are 0 unless a recipe gives them."""
+    for name in names:
+        settings(name, only_if=name)

@@ -9,11 +9,15 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from numba import njit
+from numba import config, njit
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import overload
+
+from . import interpreted
+
+INTERPRETED = bool(config.DISABLE_JIT)  # type: ignore[attr-defined]
 
 # Only `contract` (fused multiply-add): the other fast-math flags remove NaN checks or reorder sums.
 _FLAGS: Any = {"fastmath": {"contract"}, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
@@ -45,16 +49,17 @@ class _Inliner(Compiler):
         return super().define_pipelines()
 
 
-inline: Callable[[Any], Any] = njit(
-    forceinline=True, pipeline_class=_Inliner, **_FLAGS | {"no_cpython_wrapper": True}
-)
+def inline(function: Any) -> Any:
+    """A part of a kernel, compiled into each function that uses it."""
+    function.is_inlined = True
+    return njit(forceinline=True, pipeline_class=_Inliner, **_FLAGS | {"no_cpython_wrapper": True})(function)
 
 
 def if_pinned(setting: str, stage: Callable[[Any], int]) -> Callable[[Any], int]:
     """`stage` for a state with `setting` compiled in as true. For any other, no code and the result 0."""
 
     def optional(s: Any) -> int:
-        raise NotImplementedError("only compiled code can call this")
+        return stage(s) if dict(s.form.pins).get(setting) else 0
 
     @overload(optional, strict=False, jit_options=_FLAGS | {"forceinline": True})
     def choose(s: Any) -> Any:
@@ -117,7 +122,9 @@ def is_loaded(function: Any, *arguments: Any) -> bool:
 def load(function: Any, *arguments: Any, nogil: bool = False) -> Compiled:
     """Compile a plain function for these argument types, or load it from the disk cache."""
     key = (function, *arguments)
-    if key not in _loaded:
+    if key not in _loaded and INTERPRETED:
+        _loaded[key] = Compiled(*interpreted.load(function, arguments))
+    elif key not in _loaded:
         dispatcher = njit(nogil=nogil, **_FLAGS)(function)
         machine = dispatcher.targetctx.codegen().magic_tuple()
         try:

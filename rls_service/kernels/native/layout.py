@@ -1,44 +1,31 @@
 """Where each field lies in an estimator's flat memory, given the recipe of its stages."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from ..core import fields as core_fields
 from ..core import overwhelming
-from ..tracking import evidence, guard
+from ..tracking import discarding, evidence, guard
 from ..verdict import monitor
+from .buffers import KNOWN_OBJECTS
 from .fields import FIELDS, Field, Region
+from .recipe import Recipe
 from .simd import LANES, TILE
 
-Stage = Callable[..., Any]
-_HOT = (*core_fields.COMMON, *monitor.FIELDS, *guard.FIELDS, *core_fields.FACTORS, *evidence.FIELDS)
-
-
-@dataclass
-class Recipe:
-    """What a model and its options ask of the kernels. See step.py for the kinds of stage."""
-
-    settings: dict[str, int]
-    fields: list[Field] = field(default_factory=list)
-    constants: dict[str, ArrayLike] = field(default_factory=dict)
-    starts: dict[str, ArrayLike] = field(default_factory=dict)  # where a field's own start won't do
-    before: list[Stage] = field(default_factory=list)
-    screens: list[Stage] = field(default_factory=list)
-    after: list[Stage] = field(default_factory=list)
-    # Functions that stages `call`, with their arguments after the state, by the setting for the address.
-    called: dict[str, tuple[Any, ...]] = field(default_factory=dict)
-    commands: list[Stage] = field(default_factory=list)  # called from Python
-    factored: bool = True  # False if a stage brings its own gain and there is no U
-
-    @property
-    def stages(self) -> list[Stage]:
-        return self.before + self.screens + self.after
+# The fields of the step itself, which every estimator has.
+_HOT = (
+    *core_fields.COMMON,
+    *monitor.FIELDS,
+    *guard.FIELDS,
+    *core_fields.FACTORS,
+    *evidence.FIELDS,
+    *discarding.FIELDS,
+)
 
 
 class Layout:
@@ -48,7 +35,10 @@ class Layout:
         tiles = -(-recipe.settings["n"] // self.tile)
         triangle = self.tile**2 * tiles * (tiles + 1) // 2 if recipe.factored else 0
         self.settings = recipe.settings | {"tiles": tiles, "padded": tiles * self.tile, "triangle": triangle}
-        self.settings |= {"one": 1} | overwhelming.sizes(recipe.settings["n"] * recipe.factored)
+        self.settings |= {FIELDS[name].shape[0]: len(stages) for name, stages in recipe.stage_lists.items()}
+        self.settings |= {"one": 1, "known_count": len(KNOWN_OBJECTS)} | overwhelming.sizes(
+            recipe.settings["n"] * recipe.factored
+        )
         self.offsets: dict[str, int] = {}
         self.fields = list(dict.fromkeys((*_HOT, *core_fields.INBOX, *overwhelming.FIELDS, *recipe.fields)))
         self.state_size = self.settings["state_size"] = self._place(Region.STATE)
@@ -61,13 +51,13 @@ class Layout:
             if {"n", "triangle"} & set(item.shape):
                 end += -end % self.tile
             self.offsets[item.name] = end
-            end += math.prod(self._stored_shape(item))
+            end += math.prod(self.stored_shape(item))
         return end + -end % (2 * self.tile)
 
     def _of(self, region: Region) -> Iterable[Field]:
         return (item for item in self.fields if item.region is region)
 
-    def _stored_shape(self, item: Field) -> list[int]:
+    def stored_shape(self, item: Field) -> list[int]:
         return [self.settings["padded" if size == "n" else size] for size in item.shape]
 
     def bytes_for(self, count: int) -> int:
@@ -90,19 +80,28 @@ class Layout:
         """A field's cells in its own shape, without padding. For U, those above the diagonal, by rows."""
         item, n = FIELDS[name], self.settings["n"]
         if name == "U":
-            return self._u_cells(*np.triu_indices(n if self.recipe.factored else 0, 1))
-        shape = self._stored_shape(item)
+            return self.offsets[name] + self.u_index(*np.triu_indices(n if self.recipe.factored else 0, 1))
+        shape = self.stored_shape(item)
         cells = self.offsets[name] + np.arange(math.prod(shape)).reshape(shape)
         return np.asarray(cells[tuple(slice(n if size == "n" else None) for size in item.shape)])
 
-    def _u_cells(self, i: NDArray[np.intp], j: NDArray[np.intp]) -> NDArray[np.intp]:
+    def u_index(self, i: Any, j: Any) -> Any:
+        """Where U[i, j] lies within the field U. See `piece_of` in core/update.py."""
         tile = self.tile
         square = (j // tile) * (j // tile + 1) // 2 + i // tile
-        return self.offsets["U"] + (square * tile + j % tile) * tile + i % tile
+        return (square * tile + j % tile) * tile + i % tile
 
     @cached_property
     def saved(self) -> dict[str, NDArray[np.intp]]:
-        return {item.name: self.cells(item.name) for item in self._of(Region.STATE)}
+        """The stored fields' cells, section by section."""
+        return {item.name: self.cells(item.name) for items in self.sections.values() for item in items}
+
+    @cached_property
+    def sections(self) -> dict[Any, list[Field]]:
+        sections: dict[Any, list[Field]] = {}
+        for item in self._of(Region.STATE):
+            sections.setdefault(item.section, []).append(item)
+        return sections
 
     @cached_property
     def fresh(self) -> NDArray[np.float64]:
@@ -112,7 +111,7 @@ class Layout:
             memory[cells] = self.recipe.starts.get(name, FIELDS[name].start)
         if self.recipe.factored:
             diagonal = np.arange(self.settings["padded"])
-            memory[self._u_cells(diagonal, diagonal)] = 1.0
+            memory[self.offsets["U"] + self.u_index(diagonal, diagonal)] = 1.0
         return memory
 
     @cached_property

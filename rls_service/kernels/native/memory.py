@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .interpreted import Handle
+from .jit import INTERPRETED
 from .program import Program
 
 _LINE = 8  # cells in a cache line
@@ -15,21 +17,25 @@ class Memory:
 
     __slots__ = ("_program", "cells", "count", "handle")
 
-    def __init__(self, program: Program, count: int, data_address: int | None = None) -> None:
+    def __init__(self, program: Program, count: int, shared: NDArray[np.float64] | None = None) -> None:
         layout = program.layout
         self._program, self.count = program, count
-        groups = -(-count // layout.stride) if data_address is None else 0
+        groups = -(-count // layout.stride) if shared is None else 0
         data = _LINE + layout.scratch_size * layout.stride
         size = data + groups * layout.state_size * layout.stride
         buffer = np.zeros(size + _LINE - 1)
         address = buffer.ctypes.data
         skip = -address // 8 % _LINE
-        self.handle = address + 8 * skip
-        # The handle points to the four parts of a State.
-        pointers = (data_address or self.handle + 8 * data, self.handle + 8 * _LINE, 0, program.plan_address)
-        buffer[skip : skip + len(pointers)].view(np.int64)[:] = pointers
         self.cells = buffer[skip + data : skip + size]
         self._grouped()[:] = layout.fresh[:, None]
+        start = address + 8 * skip
+        self.handle: Any = start
+        # The handle points to the four parts of a State.
+        own = start + 8 * data if shared is None else shared.ctypes.data
+        buffer[skip : skip + 4].view(np.int64)[:] = own, start + 8 * _LINE, 0, program.plan_address
+        if INTERPRETED:
+            cells = self.cells if shared is None else shared
+            self.handle = Handle(layout, *program.tables, cells, buffer[skip + _LINE : skip + data])
 
     def _grouped(self) -> NDArray[np.float64]:
         layout = self._program.layout
@@ -37,7 +43,7 @@ class Memory:
 
     def for_another_thread(self) -> "Memory":
         """A handle to the same estimators, with scratch space of its own."""
-        return Memory(self._program, self.count, self.cells.ctypes.data)
+        return Memory(self._program, self.count, self.cells)
 
     def read(self, name: str, members: Any = None) -> NDArray[np.float64]:
         """A copy of a field, with the members (all, by default) along the first axis."""

@@ -11,13 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from ..core import drivers
 from ..core.diffuse import begin
 from ..core.overwhelming import correct_by_information
-from ..core.step import assimilate
+from ..core.step import assimilate_carefully, screen
 from ..dynamic.lags import build_regressor
 from ..verdict.review import review
 from . import jit
 from .buffers import KNOWN_OBJECTS, Buffer, Object
 from .fields import FIELDS
-from .layout import Layout, Stage
+from .layout import Layout
+from .recipe import Stage, check_declared
 from .state import Form, State
 
 # Up to these n, compiling the size in is worth a few seconds, once.
@@ -29,7 +30,8 @@ _UNUSED = tuple(
 )
 _NO_STAGES = (*_UNUSED, ("given_is_phi", 1))
 _ONLY_LAGS = (*_UNUSED, ("given_is_phi", 0), ("gathers", 1))
-_BLOCK = (types.NamedUniTuple(Buffer, len(drivers.Feed._fields), drivers.Feed), *[types.int64] * 5)
+_BLOCK = (types.NamedUniTuple(Buffer, len(drivers.Arrays._fields), drivers.Arrays), *[types.int64] * 5)
+_OWN_CONSTANTS = ("known_objects", "before", "screens", "after")
 _SCALARS = {int: types.int64, float: types.float64}
 
 
@@ -57,7 +59,8 @@ class Program:
         self._parts: dict[str, tuple[Any, ...]] = {
             "advance": (drivers.advance, self._any_size if interleaved else fitted, *_BLOCK),
             "review": (review, State(Form(False, layout.pins(sized=True))) if small else self._any_size),
-            "assimilate": (assimilate, self._any_size),
+            "assimilate": (assimilate_carefully, self._any_size),
+            "screen": (screen, self._any_size),
             "correct_by_information": (correct_by_information, self._any_size),
             "begin": (begin, self._any_size),
             "dispatch": (drivers.dispatch, self._any_size, types.int64, types.int64),
@@ -67,7 +70,11 @@ class Program:
         if interleaved:
             self._parts["advance_lanes"] = (drivers.advance_lanes, fitted.viewed(alone=False), *_BLOCK)
             self._parts["review_lanes"] = (review, fitted.viewed(alone=False))
-        self._update = (drivers.update, self._any_size, *[Object] * 4) if single else None
+        # Reading Python's objects by address has no interpreted form, so Python then converts them itself.
+        direct = single and not jit.INTERPRETED
+        self._update = (drivers.update, self._any_size, *[Object] * 4) if direct else None
+        provided = dict.fromkeys((*layout.offsets, *self._parts, *recipe.constants, *_OWN_CONSTANTS), 1)
+        check_declared((part[0] for part in self._everything()), provided | layout.settings)
 
     def _everything(self) -> Iterator[tuple[Any, ...]]:
         recipe = self.layout.recipe
@@ -92,11 +99,11 @@ class Program:
     def update(self) -> Callable[..., float]:
         return jit.load(*self._update).function if self._update else lambda *_: drivers.UNREAD
 
-    def command(self, stage: Stage, handle: int, member: int) -> None:
+    def command(self, stage: Stage, handle: Any, member: int) -> None:
         """Run one of the recipe's commands on one estimator."""
         self._dispatch(handle, jit.load(stage, self._any_size).address, member)
 
-    def bound_command(self, stage: Stage, handle: int, member: int) -> Callable[[], int]:
+    def bound_command(self, stage: Stage, handle: Any, member: int) -> Callable[[], int]:
         """`command` with the look-ups done, for one that a control loop calls."""
         return partial(self._dispatch, handle, jit.load(stage, self._any_size).address, member)
 
@@ -105,32 +112,28 @@ class Program:
         return jit.load(*self._parts["dispatch"]).function
 
     @cached_property
-    def plan(self) -> NDArray[np.int64]:
-        """Each field's offset or setting's value by slot, followed by the constant arrays."""
+    def tables(self) -> tuple[dict[str, int], NDArray[np.int64]]:
+        """Each field's offset or setting's value, and the *plan*: those by slot, then the constants."""
         self.load()
         recipe = self.layout.recipe
         entries = self.layout.settings | self.layout.offsets
         entries |= {name: jit.load(*part).address for name, part in self._parts.items()}
         constants: dict[str, ArrayLike] = recipe.constants | {"known_objects": list(map(id, KNOWN_OBJECTS))}
-        for name, stages in {
-            "before": recipe.before,
-            "screens": recipe.screens,
-            "after": recipe.after,
-        }.items():
+        for name, stages in recipe.stage_lists.items():
             constants[name] = [jit.load(stage, self._staged).address for stage in stages]
-            entries[FIELDS[name].shape[0]] = len(stages)
         parts = [np.zeros(len(FIELDS), np.int64)]
         for name, values in constants.items():
             array = np.asarray(values, np.int64 if FIELDS[name].integer else np.float64)
             if FIELDS[name].shape[-1:] == ("n",):
-                missing = self.layout.settings["padded"] - array.shape[-1]
-                array = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)])
+                shape = self.layout.stored_shape(FIELDS[name])
+                array = np.broadcast_to(array, (*shape[:-1], self.layout.settings["n"]))
+                array = np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, shape[-1] - array.shape[-1])])
             entries[name] = sum(map(len, parts))
             parts.append(array.ravel().view(np.int64))
         for name, value in entries.items():
             parts[0][FIELDS[name].slot] = value
-        return np.concatenate(parts)
+        return entries, np.concatenate(parts)
 
     @cached_property
     def plan_address(self) -> int:
-        return self.plan.ctypes.data
+        return self.tables[1].ctypes.data

@@ -16,6 +16,9 @@ from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import intrinsic, lower_builtin, lower_cast, models, register_model
 
+from . import interpreted
+from .jit import INTERPRETED
+
 TILE = 4
 LANES = 8
 
@@ -44,6 +47,8 @@ class _VectorModel(models.PrimitiveModel):
 
 def builtin(rule: Callable[..., Any]) -> Any:
     """Make an intrinsic of `rule(*argument_types) -> (result_type, emit(context, builder, *values))`."""
+    if INTERPRETED:
+        return getattr(interpreted, rule.__name__, None)
 
     def define(_: Any, *arguments: Any) -> Any:
         (packed,) = arguments if _is_packed(arguments) else (types.StarArgTuple(arguments),)

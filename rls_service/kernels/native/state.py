@@ -44,6 +44,10 @@ class Form:
         return 1 if self.interleaved else TILE
 
     @property
+    def lanes(self) -> int:
+        return 1 if self.alone else LANES
+
+    @property
     def span(self) -> int:
         """How many neighbouring cells one index covers."""
         return {"tiled": self.tile, "squares": self.tile**2}.get(self.view, 1)
@@ -150,7 +154,7 @@ def _access(context: Any, builder: Any, form: Form, value: Any, field: Field, in
 
 
 def _compile_time(form: Form) -> dict[str, int]:
-    return {"tile": form.tile, "lanes": 1 if form.alone else LANES}
+    return {"tile": form.tile, "lanes": form.lanes}
 
 
 @infer_getattr

@@ -9,13 +9,13 @@ There is one P, and three devices of O(n) each:
 
 from ..core.fields import TINY
 from ..core.update import piece_of
-from ..native.fields import scratch, settings, state
+from ..native.fields import Section, scratch, settings
 from ..native.jit import inline
 from ..native.simd import anywhere, least, most, total, where
 from ..native.state import State
 from ..verdict.monitor import BURST_SLACK, note_change
 from .outliers import REPEAT, alarm_step, believe_dissent, down_weight, is_outlying, note_inlier, surprise
-from .resets import discard
+from .resets import discard_refillable
 
 JUMP_GAIN = 4.0  # a jump inflates P until the leverage is this many times the squared surprise
 
@@ -32,13 +32,14 @@ BOOST_MOST = 20.0
 
 settings("shadows", "shadow_rows")
 
+AUTO = Section("auto", 1)
 FIELDS = (
-    state("motion", "n"),  # the mean of w(f − last f)², which `discard` reads
-    state("last_f", "n"),
-    state("wins", "shadows"),
-    state("shadow", "shadow_rows", "n"),  # offsets from θ, for each shadow and output
-    state("boost_slope", "outputs", "n"),  # of a pivot's estimate, against the log of its gain
-    state("boost", "outputs", "n"),
+    AUTO.state("motion", "n", only_if="automatic"),  # the mean of w(f − last f)², for `discard_refillable`
+    AUTO.state("last_f", "n"),
+    AUTO.state("wins", "shadows"),
+    AUTO.state("shadow", "shadow_rows", "n"),  # offsets from θ, for each shadow and output
+    AUTO.state("boost_slope", "outputs", "n"),  # of a pivot's estimate, against the log of its gain
+    AUTO.state("boost", "outputs", "n"),
     scratch("boost_gain", "n"),
 )
 
@@ -81,9 +82,7 @@ def screen_jumps(s: State) -> int:
     if burst + alarm_step(s) - BURST_SLACK <= s.burst_alarm:
         down_weight(s, square)
         return 0
-    discard(s, JUMP_GAIN * square * s.worth / s.n)
-    for j in range(s.n):
-        s.aged[j] = max(s.aged[j], s.d[j])
+    discard_refillable(s, JUMP_GAIN * square * s.worth / s.n)
     for output in range(s.outputs):
         s.burst[output] = 0.0
     s.unconfirmed = 0.0
@@ -134,7 +133,7 @@ def _adopt(s: State, winner: int) -> None:
                 v.theta[output, t] += v.shadow[winner * s.outputs + output, t]
         shortest = 2.0 * s.n + 4.0
         s.forgetting = 1.0 - 1.0 / max(0.5 * s.worth, shortest)
-        discard(s, min(_multiplier(s, winner), s.worth / shortest))
+        discard_refillable(s, min(_multiplier(s, winner), s.worth / shortest))
         _start_again(s, 1.0)
     s.growth = 1.0 / s.forgetting
 

@@ -8,19 +8,19 @@ import math
 
 from ..core.fields import PROCEED
 from ..core.update import innovate
-from ..native.fields import constant, scratch, state
+from ..native.fields import constant, learned, scratch
 from ..native.jit import inline
 from ..native.state import State
 
 DEPENDENT = 1e-13  # a Cholesky pivot this small beside its diagonal is zero
-STRAINED, RELIEVED = 36.0, 16.0
+STRAINED, RELIEVED = 36.0, 16.0  # squared standard errors from the free estimate: a misfit, and its end
 
 constant("lower", "outputs", "n")
 constant("upper", "outputs", "n")
 
 FIELDS = (
-    state("free_theta", "outputs", "n"),
-    state("binding", "outputs", "n"),  # +1 at the lower bound, −1 at the upper, else 0
+    learned("free_theta", "outputs", "n"),
+    learned("binding", "outputs", "n"),  # +1 at the lower bound, −1 at the upper, else 0
     scratch("swapped"),
     scratch("bound_index", "n"),
     scratch("multiplier", "n"),
@@ -91,7 +91,10 @@ def _move(s: State, output: int, size: int) -> None:
 
 @inline
 def _mend_binding_set(s: State, output: int) -> bool:
-    """Murty's rule, which ends in finitely many steps: change the first parameter that is wrong."""
+    """Free the first bound that pulls the wrong way, or bind the first parameter that is outside its own.
+
+    Taking the first (Murty's rule) guarantees an end. Returns False if there is none.
+    """
     row = 0
     for i in range(s.n):
         if s.binding[output, i]:

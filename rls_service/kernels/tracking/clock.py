@@ -1,46 +1,57 @@
-"""Forgetting by the clock: λ = exp(−Δt / memory) for each sample."""
+"""The time between samples, and forgetting by it: λ = exp(−Δt / memory).
+
+The clock is the latest time seen. A sample from before it is late, and no time has passed for it.
+"""
 
 import math
 
 from ..core.fields import MISSING, PROCEED
-from ..native.fields import constant, state
+from ..native.fields import constant, learned, scratch, switches
 from ..native.state import State
-from .guard import OPEN, is_quiet
+from .discarding import discard
+from .guard import is_quiet
 
 SMALLEST_FACTOR = 1e-50
-CLOCK_SET_AFTER = 16.0
+LARGEST_TIME = 1e140
+CLOCK_SET_AFTER = 16.0  # samples in a row that are too late to be stragglers: the clock was set back
 LONG_STEP = 1.1  # growth that the guard's ceilings can't be expected to leave room for
 
-constant("memory_seconds")
+switches("keeps_time")
+constant("memory_seconds", only_if="keeps_time")  # 0 if nothing is forgotten by the clock
+constant("usual_interval")  # what stands in for a missing time; 0 if nothing does
 
-FIELDS = (state("clock", start=math.nan), state("late_samples"))
+FIELDS = (
+    learned("clock", start=math.nan),
+    learned("late_samples"),
+    scratch("interval", only_if="keeps_time"),
+)
 
 
-def age_by_clock(s: State) -> int:
-    if not math.isfinite(s.time):
+def read_clock(s: State) -> int:
+    if math.isnan(s.time) and s.usual_interval:
+        s.time = s.clock + s.usual_interval
+    elif not abs(s.time) < LARGEST_TIME:
         return MISSING
-    # An early or repeated time, and the first, forget nothing.
-    elapsed = s.time - s.clock if s.time > s.clock else 0.0
-    s.forgetting = max(math.exp(-elapsed / s.memory_seconds), SMALLEST_FACTOR)
-    s.growth = 1.0 / s.forgetting
+    s.interval = s.usual_interval if math.isnan(s.clock) else max(s.time - s.clock, 0.0)
+    if s.memory_seconds:
+        s.forgetting = max(math.exp(-s.interval / s.memory_seconds), SMALLEST_FACTOR)
+        s.growth = 1.0 / s.forgetting
     return PROCEED
 
 
 def forget_over_gap(s: State) -> int:
     """A gap is no lack of excitation: let active pivots age, though never to less than n samples' worth."""
     if s.growth > LONG_STEP:
-        growth = min(s.growth, max(s.worth / s.n, 1.0))
         for j in range(s.n):
-            if not is_quiet(s, j):
-                s.aged[j] = max(s.aged[j], s.d[j] * growth)
-                s.ceiling[j] = min(s.ceiling[j] * growth, OPEN)
+            s.widening[j] = 1.0 if is_quiet(s, j) else min(s.growth, max(s.worth / s.n, 1.0))
+        discard(s, 1.0)
     return 0
 
 
 def set_clock(s: State) -> int:
-    if s.updated:
-        # One sample from before the memory is late, but a run of them is a clock that was set back.
-        s.late_samples = s.late_samples + 1.0 if s.time <= s.clock - s.memory_seconds else 0.0
+    """The time of a missing sample, or of one that only filled lags, is left for the next to account for."""
+    if (s.updated or s.frozen or s.weight == 0.0) and abs(s.time) < LARGEST_TIME:
+        s.late_samples = s.late_samples + 1.0 if s.time < s.clock - s.memory_seconds else 0.0
         if not s.time < s.clock or s.late_samples >= CLOCK_SET_AFTER:
             s.clock, s.late_samples = s.time, 0.0
     return 0

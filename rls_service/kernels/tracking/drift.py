@@ -1,13 +1,13 @@
 """The Kalman filter's random walk, P ← P + Q, by Agee and Turner's rank-one update of the factors."""
 
 from ..core.update import piece_of
-from ..native.fields import constant, scratch, settings
+from ..native.fields import constant, scratch, switches
 from ..native.state import State
 
 # Q = Σ variance · direction · directionᵀ. With no directions stored, they are the axes.
-settings("drift_rows")
+switches("drift_rows")
 constant("drift_variances", "n")
-constant("drift_directions", "drift_rows", "n")
+constant("drift_directions", "drift_rows", "n", only_if="drift_rows")
 
 FIELDS = (scratch("direction", "n"),)
 
@@ -31,7 +31,7 @@ def add_drift(s: State) -> int:
                 d = s.d[j] + variance * along * along
                 pull, kept = variance * along / d, s.d[j] / d
                 s.d[j], variance, loss = d, variance * kept, loss + 1.0 - kept
-            for t in range(j // s.tile + 1):  # on and below the diagonal the direction comes out as zero
+            for t in range(j // s.tile + 1):  # whole tiles are safe: the direction is 0 from row j down
                 piece = piece_of(s, t, j)
                 v.direction[t] -= along * v.U[piece]
                 v.U[piece] += pull * v.direction[t]

@@ -6,7 +6,7 @@ is left over is white. The sums for that fit are kept only while a pivot is star
 """
 
 from ..core.fields import TINY
-from ..native.fields import scratch, state
+from ..native.fields import Section, scratch
 from ..native.jit import inline
 from ..native.simd import Value, anywhere, inverted, least, magnitude, most, where
 from ..native.state import State
@@ -22,18 +22,19 @@ FRESH = 0.3  # the present power over the mean in the sums, below which they des
 FINDINGS = 3.0
 LONG = 12.0 * REVIEW  # samples
 
+EVIDENCE = Section("evidence", 1)
 FIELDS = (
-    state("heard"),  # samples in the sums
-    state("heard_level", "outputs"),  # of y
-    state("heard_y", "outputs"),  # Σw(y − level)²
-    state("heard_e", "outputs"),  # Σe², and its lag-one product; e and f include √w
-    state("heard_e_lagged", "outputs"),
-    state("heard_last_f", "n"),
-    state("heard_f", "n"),
-    state("heard_f_lagged", "n"),
-    state("heard_fe", "outputs", "n"),
-    state("heard_fe_lagged", "outputs", "n"),
-    state("findings", "n"),
+    EVIDENCE.state("heard"),  # samples in the sums
+    EVIDENCE.state("heard_level", "outputs"),  # of y
+    EVIDENCE.state("heard_y", "outputs"),  # Σw(y − level)²
+    EVIDENCE.state("heard_e", "outputs"),  # Σe², and its lag-one product; e and f include √w
+    EVIDENCE.state("heard_e_lagged", "outputs"),
+    EVIDENCE.state("heard_last_f", "n"),
+    EVIDENCE.state("heard_f", "n"),
+    EVIDENCE.state("heard_f_lagged", "n"),
+    EVIDENCE.state("heard_fe", "outputs", "n"),
+    EVIDENCE.state("heard_fe_lagged", "outputs", "n"),
+    EVIDENCE.state("findings", "n"),
     scratch("starved", "n"),  # from the guard
     scratch("reopened", "n"),  # for the guard
     scratch("coefficient", "n"),

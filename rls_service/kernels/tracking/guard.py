@@ -11,16 +11,15 @@ times that is 1 on average under steady excitation, whatever the units.
 
 from ...status import UNEXCITED
 from ..core.fields import TINY
-from ..native.fields import settings, state
+from ..native.fields import Section, switches
 from ..native.jit import inline
 from ..native.simd import Value, anywhere, largest, least, magnitude, most, square_root, where
 from ..native.state import State
 from ..verdict.monitor import LEAK, REVIEW
+from .discarding import HEADROOM, OPEN, discard
 from .evidence import listen, weigh_evidence
 
-OPEN = 1e150  # no limit, but the textbook recursion stays finite
-HEADROOM = 2.4  # the limit settles at this many times the usual reach,
-LIMIT_RATE = 0.15  # moving this share of the way for each memory's worth of information,
+LIMIT_RATE = 0.15  # the limit moves to HEADROOM times the usual reach, by this share a memory,
 PINNED_RATE = 0.3  # or this share of that while pinned,
 PINNED = 0.95  # which is this near the limit
 STALE = 30.0  # a limit this far above where it would settle falls quickly
@@ -35,15 +34,16 @@ LIFT = 16.0  # the most that one finding of evidence multiplies d and the limit 
 
 SPAN = REVIEW / (1 - LEAK)  # samples in `power` at a review
 
-settings("guarded", "automatic", "resets_itself", "drifts")
+switches("guarded", "automatic", "resets_itself", "drifts", "has_prior")
 
+GUARD = Section("guard", 1)
 FIELDS = (
-    state("listening"),  # 1 while evidence is being gathered
-    state("ceiling", "n", start=OPEN),  # on d: the limit over the memory
-    state("gate", "n"),  # on wf²; 0 unless held
-    state("power", "n"),  # leaky Σwf²
-    state("limit", "n", start=OPEN),
-    state("earlier_power", "n"),  # the part of `power` from before the last review
+    GUARD.state("listening"),  # 1 while evidence is being gathered
+    GUARD.state("ceiling", "n", start=OPEN),  # on d: the limit over the memory
+    GUARD.state("gate", "n"),  # on wf²; 0 unless held
+    GUARD.state("power", "n"),  # leaky Σwf²
+    GUARD.state("limit", "n", start=OPEN),
+    GUARD.state("earlier_power", "n"),  # the part of `power` from before the last review
 )
 
 
@@ -114,14 +114,15 @@ def review_pivots(s: State) -> Value:
     misled = where(colour > BIASED, 1.0, most(forgets, loud))
     eager = where(s.verdict == UNEXCITED, s.automatic | s.resets_itself, 0.0)
     settled, bounded, per_sample = s.worth * (1.0 - s.forgetting) > YOUNG, OPEN * s.guarded, 1.0 / s.worth
+    if anywhere(s.listening > 0.0):
+        for t in range(s.tiles):
+            lift = where(v.reopened[t] > 0.0, least(HEADROOM * SPAN / (v.power[t] * v.limit[t]), LIFT), 1.0)
+            v.widening[t] = where(holds * most(forgets, v.gate[t]) > 0.0, lift, 1.0)
+            v.limit[t] = least(v.limit[t] * lift, OPEN)
+        discard(s, s.zero + 1.0)
     any_quiet = v.zero
     for t in range(s.tiles):
         limit, power = v.limit[t], v.power[t] * (1 / SPAN)
-        if anywhere(v.reopened[t] > 0.0):
-            lift = where(v.reopened[t] > 0.0, least(HEADROOM / (power * limit), LIFT), 1.0)
-            restrained = holds * most(forgets, v.gate[t]) > 0.0
-            v.d[t] = where(restrained, least(v.d[t] * lift, OPEN), v.d[t])
-            limit = v.limit[t] = least(limit * lift, OPEN)
         quiet = (v.d[t] > 0.0) & (power * limit < QUIET)
         inclined = where(v.gate[t] > 0.0, 1.0, misled) * most(_pinned(s, t, limit), eager)
         v.gate[t] = where(quiet, holds * inclined * DEAD_ZONE / limit, 0.0)
@@ -135,9 +136,3 @@ def review_pivots(s: State) -> Value:
 def is_quiet(s: State, j: int) -> bool:
     span = SPAN * LEAK * (1.0 - LEAK**s.reviews) + s.pending
     return s.power[j] * s.limit[j] < QUIET * span
-
-
-@inline
-def widen_pivot(s: State, j: int, factor: float) -> None:
-    s.d[j] = min(s.d[j] * factor, OPEN)
-    s.ceiling[j] = max(s.ceiling[j], min(HEADROOM * s.d[j], OPEN))

@@ -4,11 +4,12 @@ import math
 
 from ..core.fields import TINY
 from ..core.update import leverage
-from ..native.fields import state
+from ..native.fields import Section
 from ..native.jit import inline
-from ..native.simd import anywhere, least, magnitude, most, where
+from ..native.simd import anywhere, least, magnitude, where
 from ..native.state import State
 from ..verdict.monitor import BURST_CLIP, BURST_SLACK, note_change
+from .discarding import discard
 
 OUTLIER = 16.0  # squared normalised innovation
 REPEAT = 4.0  # what each outlier during a change multiplies that by
@@ -17,7 +18,13 @@ RATE_SAMPLES = 500.0
 STRONG = 2.0  # wf² over its mean, from which a row speaks of that pivot
 DISSENT = 5.0  # such rows in a row that are outliers on one side
 
-FIELDS = (state("wariness"), state("outlier_rate"), state("unconfirmed"), state("dissent_run", "n"))
+OUTLIERS = Section("outliers", 1)
+FIELDS = (
+    OUTLIERS.state("wariness"),
+    OUTLIERS.state("outlier_rate"),
+    OUTLIERS.state("unconfirmed"),
+    OUTLIERS.state("dissent_run", "n"),
+)
 
 
 @inline
@@ -78,10 +85,10 @@ def believe_dissent(s: State, square: float, outlying: bool) -> bool:
         dissent = where(leverage * s.worth > STRONG, dissent, v.dissent_run[t])
         moved = magnitude(dissent) >= DISSENT
         v.dissent_run[t] = where(moved, 0.0, dissent)
-        if anywhere(moved):
-            v.aged[t] *= where(moved, least(most(square / leverage, 1.0), 1e30), 1.0)
-            believed = True
+        v.widening[t] = where(moved, least(square / leverage, 1e30), 1.0)
+        believed |= anywhere(moved)
     if believed:
+        discard(s, 1.0)
         note_change(s, 1.0)
     return believed
 

@@ -2,40 +2,30 @@
 
 import math
 
-from ..native.fields import constant, settings, state
+from ..native.fields import Section, constant, learned, switches
 from ..native.jit import inline
 from ..native.state import State
 from ..verdict.monitor import REVIEW
-from .guard import DEAD_ZONE, OPEN, QUIET, is_quiet, widen_pivot
+from .discarding import OPEN, discard
+from .guard import DEAD_ZONE, QUIET, is_quiet
 
 RESET_SAMPLES = 10.0  # per parameter: what P is worth after a reset with no P0
-NOISE_SAMPLES = 30.0  # and the least that the noise variance keeps
 STILL = 0.003  # the activity of f's changes from sample to sample
 LEAST_WORTH = 0.1  # samples, after the largest jump
 
-settings("has_prior", "prior_size", "reset_every", "reset_on_change")
-constant("prior_d", "n")
-constant("prior_U", "prior_size", "prior_size")  # empty if P0 is diagonal
+switches("prior_size", "reset_every", "reset_on_change")
+constant("prior_d", "n", only_if="has_prior")
+constant("prior_U", "prior_size", "prior_size", only_if="prior_size")  # empty if P0 is diagonal
 constant("reset_above_innovation")
 constant("reset_below_trace")
 
-FIELDS = (state("opened", "n"),)
-TRIGGER_FIELDS = (state("changes_answered"),)
+RESETS = Section("resets", 1)
+FIELDS = (RESETS.state("opened", "n"),)
+TRIGGER_FIELDS = (learned("changes_answered"),)
 
 
 @inline
-def _lighten(s: State, factor: float) -> None:
-    """Count the remembered samples as `factor` times fewer."""
-    s.worth = max(s.worth / factor, min(s.worth, 1.0))
-    s.weight_sum = s.weight_squares = 0.0
-    keep = min(1.0, max(s.worth, NOISE_SAMPLES) / s.freedom)
-    s.freedom *= keep
-    for output in range(s.outputs):
-        s.residual_squares[output] *= keep
-
-
-@inline
-def discard(s: State, factor: float) -> None:
+def discard_refillable(s: State, factor: float) -> None:
     """Keep 1 / factor of the information, in the pivots that the data can refill. The rest would wind up."""
     factor = min(factor, s.worth / LEAST_WORTH)
     if factor <= 1.0:
@@ -46,18 +36,18 @@ def discard(s: State, factor: float) -> None:
         refilled = s.d[j] > 0 and power * s.limit[j] > 1.0
         if refilled and s.automatic and s.motion[j] * s.limit[j] < STILL:
             refilled, constant_seen = not constant_seen, True  # constant regressors refill only one direction
-        if refilled:
-            widen_pivot(s, j, max(1.0, factor * min(1.0, s.limit[j] / (s.worth * s.d[j]))))
-    _lighten(s, factor)
+        s.widening[j] = factor * min(1.0, s.limit[j] / (s.worth * s.d[j])) if refilled else 1.0
+    discard(s, factor)
 
 
 @inline
 def _return_to_prior(s: State) -> None:
     for j in range(s.n):
         s.d[j], s.ceiling[j] = s.prior_d[j], s.ceiling[j] if s.gate[j] else OPEN
+        s.widening[j] = 1.0
         for i in range(j):
             s.U[i, j] = s.prior_U[i, j] if s.prior_size else 0.0
-    _lighten(s, math.inf)
+    discard(s, math.inf)
 
 
 def reset_on_command(s: State) -> int:
@@ -68,10 +58,9 @@ def reset_on_command(s: State) -> int:
     else:
         for j in range(s.n):
             quiet = is_quiet(s, j)
-            if not (quiet and s.opened[j]):
-                widen_pivot(s, j, factor)
+            s.widening[j] = 1.0 if quiet and s.opened[j] else factor
             s.opened[j] = quiet
-        _lighten(s, factor)
+        discard(s, factor)
     s.resets += 1.0
     return 0
 
@@ -105,6 +94,6 @@ def reset_when_due(s: State) -> int:
     if due and s.has_prior and not resting:  # at rest, nothing would refill what P0 throws away
         _return_to_prior(s)
     elif due or renewed:
-        discard(s, s.worth / (RESET_SAMPLES * s.n))
+        discard_refillable(s, s.worth / (RESET_SAMPLES * s.n))
     s.resets += due
     return 0

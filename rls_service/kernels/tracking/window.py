@@ -4,9 +4,9 @@ The oldest sample leaves by the same update with a negative weight. Subtraction 
 window is fitted afresh from its samples whenever it has lost too many, and now and then in any case.
 """
 
-from ..core.step import correct_anyhow
-from ..core.update import leverage, project
-from ..native.fields import COUNT, scratch, settings, state
+from ..core.overwhelming import needs_information_form
+from ..core.update import correct, leverage, project
+from ..native.fields import COUNT, learned, scratch, settings
 from ..native.jit import inline
 from ..native.state import State, call
 
@@ -17,15 +17,15 @@ ROUNDING = 1e-26  # of y²
 settings("window", "absorb")
 
 FIELDS = (
-    state("window_taken", limits=COUNT),
-    state("window_age"),  # samples since the last fit
-    state("window_count"),  # those in the window whose weight is not zero
-    state("window_squares", "outputs"),
-    state("window_peak", "outputs"),
-    state("window_least_d", "n"),
-    state("window_weights", "window"),
-    state("window_y", "window", "outputs"),
-    state("window_phi", "window", "n"),
+    learned("window_taken", limits=COUNT),
+    learned("window_age"),  # samples since the last fit
+    learned("window_count"),  # those in the window whose weight is not zero
+    learned("window_squares", "outputs"),
+    learned("window_peak", "outputs"),
+    learned("window_least_d", "n"),
+    learned("window_weights", "window"),
+    learned("window_y", "window", "outputs"),
+    learned("window_phi", "window", "n"),
     scratch("entering_phi", "n"),
     scratch("entering_y", "outputs"),
     scratch("entering_innovation", "outputs"),
@@ -36,7 +36,7 @@ FIELDS = (
 def _add_to_residual(s: State) -> None:
     for output in range(s.outputs):
         s.window_squares[output] += s.weight * s.innovation[output] * s.innovation[output] * s.damping
-    s.window_count += (s.weight > 0) - (s.weight < 0)
+    s.window_count += int(s.weight > 0) - int(s.weight < 0)
 
 
 def absorb(s: State, slot: int, sign: float) -> int:
@@ -51,13 +51,18 @@ def absorb(s: State, slot: int, sign: float) -> int:
     known_leverage = leverage(s)
     if 1.0 + known_leverage < 1 / LARGEST_LOSS:
         return 0
-    correct_anyhow(s, known_leverage, call(s.begin, s) if s.undetermined else 0)
+    s.spent = call(s.begin, s) if s.undetermined else 0
+    if needs_information_form(s, known_leverage):
+        call(s.correct_by_information, s)
+    else:
+        correct(s)
     _add_to_residual(s)
     return 1
 
 
 @inline
 def _is_worn(s: State) -> bool:
+    """Whether subtracting samples may have cost too many digits since the last fit."""
     worn = s.window_age >= REFIT_AFTER * s.window
     for j in range(s.n):
         least = s.window_least_d[j]

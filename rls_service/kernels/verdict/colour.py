@@ -5,7 +5,7 @@ each parameter's steps are smoothed twice, and the power that remains is their l
 """
 
 from ..core.fields import TINY
-from ..native.fields import state
+from ..native.fields import Section
 from ..native.jit import inline
 from ..native.simd import Value
 from ..native.state import State
@@ -17,13 +17,14 @@ LONGEST = 8192.0  # samples averaged
 SKIPPED = 5.0  # samples per parameter whose steps are too wild to count
 AWAKENING = 50.0  # a sample's leverage over the usual, that shows how little there was to learn before it
 
+COLOUR = Section("colour", 1)
 FIELDS = (
-    state("colour_samples"),
-    state("dormant_worth"),  # the part of `worth` from before much richer data came
-    state("step_once", "outputs", "n"),
-    state("step_twice", "outputs", "n"),
-    state("step_power", "outputs", "n"),
-    state("smoothed_power", "outputs", "n"),
+    COLOUR.state("colour_samples"),
+    COLOUR.state("dormant_worth"),  # the part of `worth` from before much richer data came
+    COLOUR.state("step_once", "outputs", "n"),
+    COLOUR.state("step_twice", "outputs", "n"),
+    COLOUR.state("step_power", "outputs", "n"),
+    COLOUR.state("smoothed_power", "outputs", "n"),
 )
 
 

@@ -5,7 +5,7 @@ The innovations go to the shared monitor. In place of P's pivots, each regressor
 
 from ...status import MISFIT, OK, UNEXCITED, WARMING_UP
 from ..core.fields import TINY
-from ..native.fields import NONNEGATIVE, settings, state
+from ..native.fields import NONNEGATIVE, Section, learned, settings
 from ..native.jit import inline
 from ..native.simd import largest, most, total, where
 from ..native.state import State, call
@@ -21,20 +21,21 @@ LEAST_SPAN = 8.0  # reviews in the leaky sums, or 2n if that is more
 
 settings("review_descent")
 
+WATCH = Section("gradient watch", 1)
 FIELDS = (
-    state("usual_energy", limits=NONNEGATIVE),  # the highest φᵀφ that has lasted
-    state("previous_energy"),
-    state("watched_count"),
-    state("watched_weight"),
-    state("watched_errors", "outputs"),
-    state("watched_outputs", "outputs"),
-    state("fresh_reach"),  # the shares of the error that the steps since the review removed
-    state("fresh_power", "n"),  # Σwφ² since the review
-    state("watched_power", "n"),
-    state("watched_sum", "n"),
-    state("watched_score", "outputs", "n"),
-    state("progress", "n"),  # how many of its own time constants each parameter has run
-    state("idle", "n", start=1.0),  # 1 where the data can't move a parameter
+    learned("usual_energy", limits=NONNEGATIVE),  # the highest φᵀφ that has lasted
+    WATCH.state("previous_energy"),
+    WATCH.state("watched_count"),
+    WATCH.state("watched_weight"),
+    WATCH.state("watched_errors", "outputs"),
+    WATCH.state("watched_outputs", "outputs"),
+    WATCH.state("fresh_reach"),  # the shares of the error that the steps since the review removed
+    WATCH.state("fresh_power", "n"),  # Σwφ² since the review
+    WATCH.state("watched_power", "n"),
+    WATCH.state("watched_sum", "n"),
+    WATCH.state("watched_score", "outputs", "n"),
+    WATCH.state("progress", "n"),  # how many of its own time constants each parameter has run
+    WATCH.state("idle", "n", start=1.0),  # 1 where the data can't move a parameter
 )
 
 

@@ -3,7 +3,7 @@
 from ..core.fields import TINY
 from ..dynamic.ring import lagged
 from ..native.buffers import fetch
-from ..native.fields import constant, scratch, settings, state
+from ..native.fields import Section, constant, scratch, settings
 from ..native.jit import inline
 from ..native.simd import largest, least, magnitude, most, square_root
 from ..native.state import State, address_of, call
@@ -16,9 +16,10 @@ SUSPICIOUS = 0.13  # about three times what chance gives one lag
 settings("tested_lags", "tested_span", "tested_pairs", "review_size", "test_inputs", "tested_channel")
 constant("oldest_tested_lag", "inputs", integer=True)
 
+INPUT_TEST = Section("input test", 1)
 FIELDS = (
-    state("recent_residuals", "outputs", "review_size"),
-    state("input_correlations", "tested_pairs", "tested_lags"),
+    INPUT_TEST.state("recent_residuals", "outputs", "review_size"),
+    INPUT_TEST.state("input_correlations", "tested_pairs", "tested_lags"),
     scratch("recent_inputs", "tested_span"),
 )
 

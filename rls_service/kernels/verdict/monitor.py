@@ -6,7 +6,7 @@ the same code runs on a vector of estimators.
 
 from ...status import MISFIT, OK
 from ..core.fields import TINY
-from ..native.fields import constant, scratch, settings, state
+from ..native.fields import Section, constant, scratch, switches
 from ..native.jit import inline
 from ..native.simd import Value, anywhere, inverted, least, magnitude, most, square_root, total, where
 from ..native.state import State
@@ -32,40 +32,36 @@ COLOUR_RATE, COLOUR_ON, COLOUR_OFF, COLOUR_CAP = 0.0625, 0.22, 0.1, 0.3
 PASSING_CAP = 0.15  # during a change's transient, so that the misfit ends soon after it
 CHANCE_OF_MANY = 0.05  # the largest of many lags' correlations is this much higher by chance
 
-settings("noise_is_known", "colour_is_expected")
+switches("noise_is_known", "colour_is_expected")
 constant("burst_alarm")
 constant("shift_slack")
 
+MONITOR = Section("monitor", 1)
 FIELDS = (
-    state("pending"),  # samples since the review
-    state("worth"),  # how many samples' worth of information P holds
-    state("weight_sum"),  # Σw and Σw² over the forgetting weights since the last reset
-    state("weight_squares"),
-    state("pending_keep", start=1.0),
-    state("pending_damping"),
-    state("changing", limits=(0.0, 1.0)),
-    state("pending_squares", "outputs"),
-    state("pending_lagged", "outputs"),
-    state("last_residual", "outputs"),  # √w·e
-    state("last_fitted_residual", "outputs"),  # the same after the update
-    state("alarm_scale", "outputs"),  # 1 / σ, or 0 while σ is unknown
-    state("burst", "outputs"),
-    state("shift_up", "outputs"),
-    state("shift_down", "outputs"),
-    state("reviews"),
-    state("freedom"),  # the degrees of freedom in `residual_squares`
-    state("misfitting"),
-    state("strained"),  # 1 while a bound keeps θ from where the data put it
-    state("idle_reviews"),  # how long some direction has been quiet
-    state("input_colour"),  # kept by dynamic models: the largest correlation with a past input
-    state("residual_squares", "outputs"),
-    state("recent_variance", "outputs"),
-    state("usual_variance", "outputs"),
-    state("usual_reviews", "outputs"),
-    state("loud_reviews", "outputs"),
-    state("heat", "outputs"),
-    state("rounding_variance", "outputs"),
-    state("colour", "outputs"),
+    MONITOR.state("pending"),  # samples since the review
+    MONITOR.state("pending_keep", start=1.0),
+    MONITOR.state("pending_damping"),
+    MONITOR.state("changing", limits=(0.0, 1.0)),
+    MONITOR.state("pending_squares", "outputs"),
+    MONITOR.state("pending_lagged", "outputs"),
+    MONITOR.state("last_residual", "outputs"),  # √w·e
+    MONITOR.state("last_fitted_residual", "outputs"),  # the same after the update
+    MONITOR.state("alarm_scale", "outputs"),  # 1 / σ, or 0 while σ is unknown
+    MONITOR.state("burst", "outputs"),
+    MONITOR.state("shift_up", "outputs"),
+    MONITOR.state("shift_down", "outputs"),
+    MONITOR.state("reviews"),
+    MONITOR.state("misfitting"),
+    MONITOR.state("strained"),  # 1 while a bound keeps θ from where the data put it
+    MONITOR.state("idle_reviews"),  # how long some direction has been quiet
+    MONITOR.state("input_colour"),  # kept by dynamic models: the largest correlation with a past input
+    MONITOR.state("recent_variance", "outputs"),
+    MONITOR.state("usual_variance", "outputs"),
+    MONITOR.state("usual_reviews", "outputs"),
+    MONITOR.state("loud_reviews", "outputs"),
+    MONITOR.state("heat", "outputs"),
+    MONITOR.state("rounding_variance", "outputs"),
+    MONITOR.state("colour", "outputs"),
     scratch("loud", "outputs"),
     scratch("explained", "outputs"),  # the guard found a direction that explains a loud residual
 )

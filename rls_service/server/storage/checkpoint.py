@@ -6,6 +6,7 @@ Estimators are copied at different moments, so each notes the last log record th
 import mmap
 from collections import deque
 from collections.abc import Callable, Container, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from rls_service.server import unusable
 from rls_service.server.actions import spec_from_bytes
 from rls_service.server.registry import Entry, Registry
 from rls_service.server.storage.records import Reader, StateError
-from rls_service.snapshot import Fields, Snapshot
+from rls_service.snapshot import Fields, Snapshot, StoredSection
 from rls_service.spec import Spec, parse_spec
 
 _ESTIMATORS_A_STEP = 12
@@ -34,9 +35,15 @@ class Begin(_Part, tag="begin"):
     aged_at: float
 
 
-class Kind(_Part, tag="kind"):
+class Kind(_Part, tag="sections"):
     """What like estimators share. Kinds are numbered in order of appearance."""
 
+    declared: bytes
+    spec: dict[str, Any]
+    sections: tuple[StoredSection, ...]
+
+
+class KindOfFormat1(_Part, tag="kind"):
     declared: bytes
     spec: dict[str, Any]
     fields: Fields
@@ -60,7 +67,7 @@ class End(_Part, tag="end"):
     pass
 
 
-Part = Begin | Kind | Saved | Seqs | End
+Part = Begin | Kind | KindOfFormat1 | Saved | Seqs | End
 _decode = msgspec.msgpack.Decoder(list[Part]).decode
 
 
@@ -88,11 +95,11 @@ def _steps(
                 entries.append(entry)
                 continue
             snapshot = entry.estimator.snapshot()
-            shared = (entry.declared, snapshot.spec, snapshot.fields)
+            shared = (entry.declared, snapshot.spec, snapshot.sections)
             key = tuple(map(id, shared))
             if key not in kinds:
                 kinds[key] = (len(kinds), shared)  # Holding the objects keeps their ids unique.
-                parts.append(Kind(encode(entry.declared.to_dict()), snapshot.spec, snapshot.fields))
+                parts.append(Kind(encode(entry.declared.to_dict()), snapshot.spec, snapshot.sections))
             parts.append(
                 Saved(entry.name, kinds[key][0], number(), entry.publish_rate, entry.t, snapshot.values)
             )
@@ -135,22 +142,26 @@ def open_mapped(path: Path) -> Reader:
 def load(reader: Reader, registry: Registry) -> tuple[int, dict[str, int]]:
     """Fill a registry. Returns the log's number at the checkpoint's start, and at each estimator's copy."""
     begin, numbers, producers = 0, {}, registry.producers
-    kinds: list[tuple[Spec, Any, Fields]] = []
+    kinds: list[tuple[Spec, Callable[[bytes], Snapshot]]] = []
     for index, record in enumerate(reader):
         if record.number != index:
             break
         for part in _decode(record.body):
             match part:
                 case Saved():
-                    declared, spec, fields = kinds[part.kind]
-                    estimator = unusable.restore(part.name, Snapshot(spec, fields, part.values))
+                    declared, snapshot_of = kinds[part.kind]
+                    estimator = unusable.restore(part.name, snapshot_of(part.values))
                     entry = Entry(part.name, declared, estimator, part.publish_rate)
                     entry.t = part.t
                     registry.add(entry)
                     numbers[part.name] = part.number
                 case Kind():
                     # Parsed once here, since that would be half of restoring each estimator.
-                    kinds.append((spec_from_bytes(part.declared), parse_spec(part.spec), part.fields))
+                    spec: Any = parse_spec(part.spec)
+                    kinds.append((spec_from_bytes(part.declared), partial(Snapshot, spec, part.sections)))
+                case KindOfFormat1():
+                    migrated = partial(Snapshot.from_format_1, part.spec, part.fields)
+                    kinds.append((spec_from_bytes(part.declared), migrated))
                 case Seqs(older=True):
                     producers.older.update(((producer, name), int(seq)) for producer, name, seq in part.seqs)
                 case Seqs():

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-FORMAT = 1
+FORMAT = 2
 
 _SIGNATURE = b"RLSSTORE"
 _FILE_HEADER = struct.Struct("<8sII")  # Signature, format, and the seed of the checksums.

@@ -4,22 +4,21 @@ import math
 
 import numpy as np
 
-from ..arrays import Array
-from ..kernels.core.fields import TIME_REQUIRED
-from ..kernels.native.layout import Recipe
-from ..kernels.tracking import auto, bounds, clock, drift, outliers, resets, window
-from ..spec.options import RESETS, Spec
+from ...arrays import Array
+from ...kernels.core.fields import TIME_OPTIONAL, TIME_REQUIRED
+from ...kernels.native.recipe import Phase, Recipe
+from ...kernels.tracking import auto, bounds, clock, drift, outliers, resets, window
+from ...spec.options import RESETS, Spec
 
 
 def add_options(recipe: Recipe, spec: Spec) -> None:
-    """Call this after a model has added its `before` stages and before it adds its `after` ones."""
     add_start(recipe, spec)
     _add_forgetting(recipe, spec)
     if spec.window is not None:
         recipe.settings["window"] = spec.window
         recipe.fields += window.FIELDS
         recipe.called["absorb"] = (window.absorb, int, float)
-        recipe.after.append(window.slide)
+        recipe.add(Phase.TRACK, window.slide)
     if spec.drift is not None:
         _add_drift(recipe, spec)
     _add_resets(recipe, spec)
@@ -28,8 +27,8 @@ def add_options(recipe: Recipe, spec: Spec) -> None:
         recipe.constants |= {"lower": lower, "upper": upper}
         recipe.fields += bounds.FIELDS
         recipe.starts["free_theta"] = recipe.starts["theta"]
-        recipe.before.append(bounds.release_bounds)
-        recipe.after.append(bounds.enforce_bounds)
+        recipe.add(Phase.RELEASE, bounds.release_bounds)
+        recipe.add(Phase.PUBLISH, bounds.enforce_bounds)
 
 
 def _relative(spec: Spec, covariance: object) -> Array:
@@ -63,20 +62,25 @@ def _add_forgetting(recipe: Recipe, spec: Spec) -> None:
         shadows = auto.SHADOWS
         recipe.settings |= {"automatic": True, "shadows": shadows, "shadow_rows": shadows * spec.output_count}
         recipe.fields += auto.FIELDS
-        recipe.screens.append(auto.screen_jumps)
-        recipe.after.append(auto.adapt_memory)
+        recipe.add(Phase.SCREEN, auto.screen_jumps)
+        recipe.add(Phase.TRACK, auto.adapt_memory)
     else:
         recipe.starts |= {"forgetting": spec.forgetting, "growth": 1 / spec.forgetting}
-        recipe.screens += [outliers.screen_outliers] * spec.robust
-    if recipe.screens:
+        if spec.robust:
+            recipe.add(Phase.SCREEN, outliers.screen_outliers)
+    if recipe.phases[Phase.SCREEN]:
         recipe.fields += outliers.FIELDS
     if spec.memory_seconds is not None:
-        recipe.settings["needs_time"] = TIME_REQUIRED
-        recipe.constants["memory_seconds"] = spec.memory_seconds
-        recipe.fields += clock.FIELDS
-        recipe.before.append(clock.age_by_clock)
-        recipe.screens.append(clock.forget_over_gap)
-        recipe.after.append(clock.set_clock)
+        add_clock(recipe, spec.memory_seconds, None)
+        recipe.add(Phase.SCREEN, clock.forget_over_gap)
+
+
+def add_clock(recipe: Recipe, memory_seconds: float | None, usual_interval: float | None) -> None:
+    recipe.settings |= {"keeps_time": True, "needs_time": TIME_OPTIONAL if usual_interval else TIME_REQUIRED}
+    recipe.constants |= {"memory_seconds": memory_seconds or 0.0, "usual_interval": usual_interval or 0.0}
+    recipe.fields += clock.FIELDS
+    recipe.add(Phase.AGE, clock.read_clock)
+    recipe.add(Phase.TRACK, clock.set_clock)
 
 
 def _add_drift(recipe: Recipe, spec: Spec) -> None:
@@ -90,7 +94,7 @@ def _add_drift(recipe: Recipe, spec: Spec) -> None:
     recipe.settings["drifts"] = True
     recipe.constants["drift_variances"] = variances
     recipe.fields += drift.FIELDS
-    recipe.after.append(drift.add_drift)
+    recipe.add(Phase.TRACK, drift.add_drift)
 
 
 def _add_resets(recipe: Recipe, spec: Spec) -> None:
@@ -102,4 +106,4 @@ def _add_resets(recipe: Recipe, spec: Spec) -> None:
         recipe.constants["reset_above_innovation"] = spec.reset_above_innovation or math.inf
         recipe.constants["reset_below_trace"] = spec.reset_below_trace or 0.0
         recipe.fields += resets.TRIGGER_FIELDS
-        recipe.after.append(resets.reset_when_due)
+        recipe.add(Phase.RESET, resets.reset_when_due)

@@ -8,15 +8,14 @@ from ..arrays import Array, by_name
 from ..kernels.native.memory import Memory
 from ..spec import Spec
 from ..status import FROZEN, STATUS_NAMES, STATUSES, UNEXCITED, WARMING_UP, Status
-from . import uncertainty
-from .method import Method
+from .recipes import Method, uncertainty
 
 if TYPE_CHECKING:
     from ..model import Model
 
 
 def _counter(name: str, meaning: str) -> Any:
-    def read(self: "Estimate") -> Any:
+    def read(self: "Readings") -> Any:
         if self._method.lead:
             return self._memory.read(name).astype(int)
         return int(self._cells[self._offsets[name]])
@@ -24,7 +23,7 @@ def _counter(name: str, meaning: str) -> Any:
     return property(read, doc=meaning)
 
 
-class Estimate:
+class Readings:
     """A bank's values have the members along a first axis. No array is changed by a later update."""
 
     _method: Method

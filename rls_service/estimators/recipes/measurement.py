@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, numbers, shaped
-from ..kernels.methods.fusion import HEADER, record_size
-from ..spec.fusion import MAX_CHANNELS
-from ..spec.options import within
+from ...arrays import Array, numbers, shaped
+from ...checks import whole_number
+from ...kernels.methods.fusion import HEADER, record_size
+from ...spec.fusion import MAX_CHANNELS
 
 _DEPENDENT = 1e-6  # a pivot of the correlation's Cholesky factor that leaves too few digits
 _MAX_CELLS = 2**27  # 1 GiB of records in one call
@@ -25,7 +25,7 @@ def channel_values(y: Any, lead: tuple[int, ...], usual: int | None) -> Array:
         raise TypeError("y needs its shape: flat bytes don't show where one measurement ends")
     else:
         count = usual
-    within("the channels of y", count, 1, MAX_CHANNELS)
+    whole_number("the channels of y", count, 1, MAX_CHANNELS)
     return shaped(y if isinstance(y, bytes) else values, "y", (*lead, count))
 
 

@@ -6,11 +6,11 @@ Every array has the members along its first axis, so a bank needs no loop.
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Array
-from ..kernels.native.memory import Memory
-from ..kernels.tracking import guard
-from ..kernels.verdict.monitor import LEAK
-from ..spec import Spec
+from ...arrays import Array
+from ...kernels.native.memory import Memory
+from ...kernels.tracking import guard
+from ...kernels.verdict.monitor import LEAK
+from ...spec import Spec
 
 _NAMED_SHARE = 0.1  # of a parameter's variance, that quiet pivots must hold for it to be named
 _ROUNDING = 1e-9

@@ -8,18 +8,19 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ..arrays import Array, shaped
-from ..kernels.native.layout import Layout, Recipe
-from ..kernels.native.memory import Memory
-from ..kernels.native.program import Program
-from ..kernels.native.simd import LANES
-from ..kernels.verdict import monitor
-from ..snapshot import Fields
-from ..spec import Spec
+from ...arrays import Array, shaped
+from ...kernels.native.layout import Layout
+from ...kernels.native.memory import Memory
+from ...kernels.native.program import Program
+from ...kernels.native.recipe import Recipe
+from ...kernels.native.simd import LANES
+from ...kernels.verdict import monitor
+from ...snapshot import StoredSection
+from ...spec import Spec
 from . import tracking, uncertainty
 
 if TYPE_CHECKING:
-    from ..model import Model
+    from ...model import Model
 
 # Past this n an estimator fills the SIMD vectors by itself.
 _INTERLEAVED_UP_TO = 12
@@ -118,8 +119,14 @@ class Method:
         return self.spec.to_dict()
 
     @functools.cached_property
-    def fields(self) -> Fields:
-        return tuple((name, (*self.lead, *cells.shape)) for name, cells in self.layout.saved.items())
+    def sections(self) -> tuple[StoredSection, ...]:
+        shapes = {name: (*self.lead, *cells.shape) for name, cells in self.layout.saved.items()}
+        return tuple(
+            StoredSection(
+                section.name, section.version, tuple((each.name, shapes[each.name]) for each in fields)
+            )
+            for section, fields in self.layout.sections.items()
+        )
 
     @functools.cached_property
     def saved_cells(self) -> NDArray[np.intp]:
