@@ -2,7 +2,6 @@
 
 import math
 import os
-import tempfile
 import zlib
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from rls_service import atomic
 
 FORMAT = 1
 _MAGIC = b"RLSSNAP\n"
@@ -54,11 +55,5 @@ class Snapshot(NamedTuple):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file whole or not at all, so that a crash never costs the previous one."""
-        target = Path(path).resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
-            draft = Path(folder, target.name)
-            with draft.open("wb") as file:
-                file.write(self.to_bytes())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
+        with atomic.replacing(Path(path).resolve()) as file:
+            file.write(self.to_bytes())

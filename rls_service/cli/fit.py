@@ -4,13 +4,13 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
 
 import typer
 
+from rls_service import atomic
 from rls_service.protocol import NAME_PATTERN
 
 from .display import say
@@ -88,7 +88,7 @@ def fit(
             trajectory = Trajectory(settings, max(len(batch.held) // TRAJECTORY_POINTS, 1))
         if spec and (asked or report):
             run = OnlineRun(
-                batch, spec, stack.enter_context(_replacing(estimates)) if estimates else None, trajectory
+                batch, spec, stack.enter_context(_writing(estimates)) if estimates else None, trajectory
             )
         for chunk in batch.samples():
             if run:
@@ -141,17 +141,8 @@ def _check_destinations(
         raise ValueError(f"{config} exists, and may hold your edits: remove it or choose another name")
 
 
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    """Write beside `path` and move there at the end, so that a failed run leaves no half of a result."""
+def _writing(path: Path) -> AbstractContextManager[BinaryIO]:
+    """A failed run leaves no half of a result. A link, pipe or device is written through."""
     if path.is_symlink() or (path.exists() and not path.is_file()):
-        with path.open("wb") as file:
-            yield file
-        return
-    unfinished = path.with_name(f"{path.name}.{os.getpid()}.part")
-    try:
-        with unfinished.open("wb") as file:
-            yield file
-        unfinished.replace(path)
-    finally:
-        unfinished.unlink(missing_ok=True)
+        return path.open("wb")
+    return atomic.replacing(path)

@@ -10,7 +10,7 @@ import os
 import shutil
 from pathlib import Path
 
-from rls_service.server.storage import records
+from rls_service import atomic
 from rls_service.server.storage.records import StateError
 
 
@@ -54,9 +54,8 @@ class Claim:
                 raise StateError(f"{self._folder} has lost its state: restore it from a backup")
             if copy_state(source, draft) and source == _newest_state(earlier):
                 break
-        draft.rename(self.state)
-        records.sync(self.state.parent)
-        records.sync(self._folder)
+        atomic.publish(draft, self.state)
+        atomic.sync(self._folder)
 
     def _lost(self) -> StateError:
         return StateError(f"another process has taken over {self._folder}")
@@ -82,13 +81,13 @@ def copy_state(source: Path, target: Path) -> bool:
                 os.link(file, target / file.name)
             else:
                 shutil.copy(file, target)
-                records.sync(target / file.name)
+                atomic.sync(target / file.name)
                 if not filecmp.cmp(file, target / file.name, shallow=False):
                     return False
     except OSError:
         if files == stored_files(source):
             raise
-    records.sync(target)
+    atomic.sync(target)
     return files == stored_files(source)
 
 

@@ -8,16 +8,14 @@ shards-G/           one for each change of the number of shards; the highest G i
   I/address.json    where that process listens
 """
 
-import os
-import secrets
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from rls_service import atomic
 from rls_service.protocol.shards import ShardMap
 from rls_service.server import Config
-from rls_service.server.storage import records
 from rls_service.server.storage.records import StateError
 from rls_service.server.storage.store import SHARDS_PATTERN
 
@@ -98,8 +96,5 @@ def read(path: Path, kind: type[T]) -> T:
 
 
 def write(path: Path, value: object) -> None:
-    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
-    draft.write_bytes(msgspec.json.encode(value))
-    records.sync(draft)
-    os.rename(draft, path)
-    records.sync(path.parent)
+    with atomic.replacing(path) as file:
+        file.write(msgspec.json.encode(value))

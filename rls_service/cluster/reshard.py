@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from rls_service import atomic
 from rls_service.cluster import layout
 from rls_service.cluster.fence import Claim, copy_state, first_state, stored_files
 from rls_service.cluster.layout import Layout, Run
@@ -68,8 +69,7 @@ def _rebuild(state: Path, old: Path | None, old_count: int, count: int) -> None:
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise
-    draft.rename(state / f"shards-{int(old.name[-10:]) + 1 if old else 1:010d}")
-    records.sync(state)
+    atomic.publish(draft, state / f"shards-{int(old.name[-10:]) + 1 if old else 1:010d}")
     if old is None:
         for file in stored_files(state):
             file.unlink()
@@ -100,7 +100,7 @@ def _gather(dealt: Path, header: bytes, target: Path) -> None:
     with _store(target, registry) as store:
         store.open(sync_always=False, edited=True)
     for folder in target.parents[:2]:
-        records.sync(folder)
+        atomic.sync(folder)
 
 
 @contextlib.contextmanager

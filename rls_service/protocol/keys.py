@@ -7,6 +7,8 @@ from pathlib import Path
 import zmq
 import zmq.auth
 
+from rls_service import atomic
+
 KeySource = str | os.PathLike[str]
 
 _Z85_KEY_LENGTH = 40
@@ -19,12 +21,12 @@ def generate(stem: KeySource) -> tuple[Path, Path]:
         if os.path.lexists(path):
             raise FileExistsError(f"{path} already exists: choose another name, or remove it first")
     secret.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    # pyzmq writes the secret readable by all, so it is made in a private folder and moved once safe.
+    # pyzmq writes the secret readable by all, so it does that in a private folder.
     with tempfile.TemporaryDirectory(dir=secret.parent) as folder:
         new_public, new_secret = zmq.auth.create_certificates(folder, "new")
-        os.chmod(new_secret, 0o600)
-        os.rename(new_secret, secret)
-        os.rename(new_public, public)
+        for made, path, mode in ((new_secret, secret, 0o600), (new_public, public, 0o666)):
+            with atomic.replacing(path, mode) as file:
+                file.write(Path(made).read_bytes())
     return public, secret
 
 

@@ -72,7 +72,7 @@ def test_a_crash_at_any_step_of_a_change_loses_nothing(learned, tmp_path, monkey
 
     monkeypatch.setattr(os, "fsync", lambda _: None)
     with monkeypatch.context() as patch:
-        for name in ("rename", "unlink", "link"):
+        for name in ("rename", "replace", "unlink", "link"):
             patch.setattr(os, name, after_an_image(getattr(os, name)))
         begin_run(config, 3)
     assert len(images) > 10

@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from rls_service import atomic
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.replies import encode
 from rls_service.server.journal import Journal
@@ -179,7 +180,7 @@ class LogReader:
             if torn := len(reader.data[reader.offset :].rstrip(b"\0")):
                 log.warning("dropping %d bytes of an unfinished write from %s", torn, reader.path)
             os.truncate(reader.path, reader.offset)
-            records.sync(reader.path)
+            atomic.sync(reader.path)
 
     def _check_tail(self, reader: Reader, later_files: list[Reader]) -> None:
         """Raise unless a crash explains what follows the last good record.

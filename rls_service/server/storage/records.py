@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from rls_service import atomic
+
 FORMAT = 1
 
 _SIGNATURE = b"RLSSTORE"
@@ -129,8 +131,7 @@ class NewFile:
 
     def publish(self) -> None:
         os.fsync(self.file)
-        os.rename(self._draft, self.path)
-        sync(self.path.parent)
+        atomic.publish(self._draft, self.path)
 
     def abandon(self) -> None:
         os.close(self.file)
@@ -139,11 +140,3 @@ class NewFile:
     def _write(self, data: bytes) -> None:
         write_at(self.file, data, self.size)
         self.size += len(data)
-
-
-def sync(path: Path) -> None:
-    file = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(file)
-    finally:
-        os.close(file)
