@@ -55,7 +55,7 @@ def replay(
     given = locals() | vars(reading)
     log = Log(given)
     orders, settings = orders_in(given), settings_in(given)
-    pace = _Pace(rate, speed, has_time=bool(reading.time))
+    schedule = _Schedule(rate, speed, has_time=bool(reading.time))
     sent = 0
     with server.client() as client:
         existing = _existing(client, name)
@@ -68,7 +68,7 @@ def replay(
                 for chunk in chunks:
                     if not sent:
                         _begin(client, name, spec, existing)
-                    for block in pace.blocks(chunk):
+                    for block in schedule.blocks(chunk):
                         first = block.regressors(constant)[:, order]
                         client.run(name, first, block.outputs(), **block.arguments())
                         sent += len(block)
@@ -132,7 +132,7 @@ def _begin(client: "Client", name: str, spec: "Spec", existing: "Spec | None") -
         client.mark_gap(name)  # This file doesn't follow on from the last sample that the estimator took.
 
 
-class _Pace:
+class _Schedule:
     """Cuts chunks into blocks, and holds each back until it is due."""
 
     def __init__(self, rate: float | None, speed: float | None, has_time: bool) -> None:

@@ -12,7 +12,7 @@ from rls_service.protocol.estimates import Published
 _CALLS_BETWEEN_PAUSES = 32
 
 
-class _Driver(Awaiting):
+class _AsyncDriver(Awaiting):
     def __init__(self) -> None:
         self._turn = asyncio.Lock()
         self._calls = 0
@@ -49,7 +49,7 @@ async def _wait(socket: Any, seconds: float) -> bytes | None:
     return socket.recv()
 
 
-class AsyncClient(Calls, _Driver):
+class AsyncClient(Calls, _AsyncDriver):
     """`Client` for asyncio. Tasks that share one take turns. Cancelling a call is like its timing out."""
 
     async def __aenter__(self) -> Self:
@@ -62,7 +62,7 @@ class AsyncClient(Calls, _Driver):
             self._session.close()
 
 
-class AsyncSubscriber(Following, _Driver):
+class AsyncSubscriber(Following, _AsyncDriver):
     """`Subscriber` for asyncio. It joins on entering `async with`, or else when it is first read."""
 
     async def __aenter__(self) -> Self:

@@ -14,7 +14,7 @@ from rls_service.protocol.estimates import Published
 _NOW = int(zmq.DONTWAIT)
 
 
-class _Driver(Blocking):
+class _BlockingDriver(Blocking):
     def __init__(self) -> None:
         self._turn = threading.Lock()
         self._timed: tuple[Any, int] = (None, 0)
@@ -49,7 +49,7 @@ class _Driver(Blocking):
             return None
 
 
-class Client(Calls, _Driver):
+class Client(Calls, _BlockingDriver):
     """A connection to a server. Each sample counts exactly once, across reconnections and restarts.
 
     A refusal raises ServiceError, and changed nothing. After a TimeoutError the sample may or may not have
@@ -69,7 +69,7 @@ class Client(Calls, _Driver):
             self.close()
 
 
-class Subscriber(Following, _Driver):
+class Subscriber(Following, _BlockingDriver):
     """An iterator of the estimates that a server publishes, starting with those that it has now."""
 
     def _start(self) -> None:

@@ -22,16 +22,16 @@ class Awaiting:
     """The base of classes whose `_drive` is a coroutine."""
 
 
-class Method(Protocol[P, R_co]):
+class DrivenMethod(Protocol[P, R_co]):
     @overload
     def __get__(self, owner: Awaiting, kind: Any) -> Callable[P, Coroutine[Any, Any, R_co]]: ...
     @overload
     def __get__(self, owner: Blocking, kind: Any) -> Callable[P, R_co]: ...
 
 
-def method(plan: Callable[Concatenate[Any, P], Plan[R]]) -> Method[P, R]:
+def method(plan: Callable[Concatenate[Any, P], Plan[R]]) -> DrivenMethod[P, R]:
     @functools.wraps(plan)
     def driven(self: Any, *arguments: P.args, **keywords: P.kwargs) -> Any:
         return self._drive(plan(self, *arguments, **keywords))
 
-    return cast(Method[P, R], driven)
+    return cast(DrivenMethod[P, R], driven)

@@ -13,13 +13,13 @@ from typing import Any
 import ray
 
 from rls_service.cluster.directory import Directory
-from rls_service.cluster.layout import Run
+from rls_service.cluster.layout import ServiceRun
 from rls_service.cluster.process import RETRY_SECONDS, Order, ShardProcess
 from rls_service.server.storage.store import lock_folder
 
 
 class ShardKeeper:
-    def __init__(self, run: Run, index: int, discard: tuple[str, ...], on_node_address: bool) -> None:
+    def __init__(self, run: ServiceRun, index: int, discard: tuple[str, ...], on_node_address: bool) -> None:
         host = ray.util.get_node_ip_address()
         host = f"[{host}]" if ":" in host else host
         restarted = ray.get_runtime_context().was_current_actor_reconstructed
@@ -45,7 +45,7 @@ class ShardKeeper:
 
 
 class DirectoryKeeper:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: ServiceRun) -> None:
         self._endpoint: str | None = None
         self._problem: str | None = None
         self._stopping = threading.Event()
@@ -59,7 +59,7 @@ class DirectoryKeeper:
         self._stopping.set()
         self._thread.join()
 
-    def _serve(self, run: Run) -> None:
+    def _serve(self, run: ServiceRun) -> None:
         try:
             with contextlib.ExitStack() as resources:
                 run.check_current()

@@ -9,7 +9,7 @@ import msgspec
 import zmq
 
 from rls_service import protocol
-from rls_service.cluster.layout import Run
+from rls_service.cluster.layout import ServiceRun
 from rls_service.protocol import ServiceError, requests
 from rls_service.protocol.replies import encode
 from rls_service.protocol.shards import ShardMap, redirection
@@ -39,7 +39,7 @@ class Directory:
     def close(self) -> None:
         self._sockets.close(linger_ms=0)
 
-    def take_a_turn(self, run: Run) -> None:
+    def take_a_turn(self, run: ServiceRun) -> None:
         """Look where the shards are, then answer for a tenth of a second."""
         self._gather(run)
         if not self.shards:
@@ -51,7 +51,7 @@ class Directory:
             with contextlib.suppress(zmq.ZMQError):  # The client has gone, or does not read.
                 router.send_multipart([*envelope, encode(self._answer(frame))], zmq.DONTWAIT)
 
-    def _gather(self, run: Run) -> None:
+    def _gather(self, run: ServiceRun) -> None:
         found = [each for index in range(run.count) for each in run.announced(run.address_file(index))]
         if len(found) == run.count and found != self._announced:
             self.shards = found

@@ -24,7 +24,7 @@ FORMAT = 1
 T = TypeVar("T")
 
 
-class Layout(msgspec.Struct):
+class Manifest(msgspec.Struct):
     format: int
     shards: int
 
@@ -34,7 +34,7 @@ class Addresses(msgspec.Struct):
     shards: ShardMap
 
 
-class Run(msgspec.Struct, frozen=True):
+class ServiceRun(msgspec.Struct, frozen=True):
     """One start of a sharded service: all that any of its processes needs to know."""
 
     id: str
@@ -77,15 +77,15 @@ def generations(state: Path) -> list[Path]:
 
 
 def shard_count(generation: Path) -> int:
-    layout = read(generation / "layout.json", Layout)
-    if layout.format > FORMAT:
-        raise StateError(f"{generation} has format {layout.format}, and this release reads {FORMAT}")
+    manifest = read(generation / "layout.json", Manifest)
+    if manifest.format > FORMAT:
+        raise StateError(f"{generation} has format {manifest.format}, and this release reads {FORMAT}")
     stored = {path.name for path in generation.iterdir() if path.name.isdigit()}
-    if stored != set(map(str, range(layout.shards))):
+    if stored != set(map(str, range(manifest.shards))):
         raise StateError(
-            f"{generation} should hold shards 0 to {layout.shards - 1}: restore it from a backup"
+            f"{generation} should hold shards 0 to {manifest.shards - 1}: restore it from a backup"
         )
-    return layout.shards
+    return manifest.shards
 
 
 def read(path: Path, kind: type[T]) -> T:

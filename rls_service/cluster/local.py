@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from rls_service.cluster.directory import Directory
-from rls_service.cluster.layout import Run
+from rls_service.cluster.layout import ServiceRun
 from rls_service.cluster.process import RETRY_SECONDS, Order, ShardProcess
 from rls_service.cluster.reshard import begin_run, check_count
 from rls_service.server import Config
@@ -53,7 +53,7 @@ def serve_shards(config: Config, count: int, discard: Collection[str] = ()) -> N
     log.info("stopped")
 
 
-def _restart_ended(run: Run, shards: list[ShardProcess], not_before: list[float]) -> None:
+def _restart_ended(run: ServiceRun, shards: list[ShardProcess], not_before: list[float]) -> None:
     for index, shard in enumerate(shards):
         if shard.ended.is_set() and time.monotonic() >= not_before[index]:
             log.error("restarting shard %d: %s", index, shard.problem)

@@ -9,13 +9,13 @@ from typing import IO, cast
 
 import msgspec
 
-from rls_service.cluster.layout import Run
+from rls_service.cluster.layout import ServiceRun
 
 RETRY_SECONDS = 2.0  # After a start that failed.
 
 
 class Order(msgspec.Struct):
-    run: Run
+    run: ServiceRun
     index: int
     host: str | None = None
     discard: tuple[str, ...] = ()

@@ -15,7 +15,7 @@ from pathlib import Path
 from rls_service import atomic
 from rls_service.cluster import layout
 from rls_service.cluster.fence import Claim, copy_state, first_state, stored_files
-from rls_service.cluster.layout import Layout, Run
+from rls_service.cluster.layout import Manifest, ServiceRun
 from rls_service.protocol.shards import MAX_SHARDS, shard_of
 from rls_service.server import Config, Limits
 from rls_service.server.registry import Registry
@@ -30,7 +30,7 @@ def check_count(count: int) -> None:
         raise ValueError(f"--shards must be from 1 to {MAX_SHARDS}, not {count}")
 
 
-def begin_run(config: Config, count: int) -> Run:
+def begin_run(config: Config, count: int) -> ServiceRun:
     """Call it with the state folder locked."""
     state, run = Path(config.state).absolute(), secrets.token_hex(6)
     old = next(reversed(layout.generations(state)), None)
@@ -43,7 +43,7 @@ def begin_run(config: Config, count: int) -> Run:
     layout.write(current / "run.json", run)
     for folder in outdated:
         shutil.rmtree(folder, ignore_errors=True)
-    return Run(run, str(current), count, config)
+    return ServiceRun(run, str(current), count, config)
 
 
 def _rebuild(state: Path, old: Path | None, old_count: int, count: int) -> None:
@@ -65,7 +65,7 @@ def _rebuild(state: Path, old: Path | None, old_count: int, count: int) -> None:
         for index in range(count):
             _gather(scratch / str(index), header, first_state(draft / str(index)))
         shutil.rmtree(scratch)
-        layout.write(draft / "layout.json", Layout(layout.FORMAT, count))
+        layout.write(draft / "layout.json", Manifest(layout.FORMAT, count))
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise

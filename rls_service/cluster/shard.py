@@ -14,7 +14,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rls_service.cluster.fence import Claim
-from rls_service.cluster.layout import Run
+from rls_service.cluster.layout import ServiceRun
 from rls_service.cluster.process import Order, Outcome
 from rls_service.cluster.settings import for_shard
 from rls_service.protocol.shards import Shard, shard_of
@@ -62,7 +62,7 @@ def _serve(order: Order, orphaned: threading.Event) -> None:
     serve(config, [name for name in order.discard if shard_of(name, run.count) == index], join)
 
 
-def _watch(run: Run, claim: Claim, shard: Shard) -> None:
+def _watch(run: ServiceRun, claim: Claim, shard: Shard) -> None:
     """Keep the map fresh, and keep a replaced shard from answering questions with old estimates."""
     while True:
         time.sleep(_WATCH_SECONDS)

@@ -22,7 +22,7 @@ from rls_service.server.actions import take_sample
 from rls_service.server.compiler import Compiler
 from rls_service.server.counters import Counters
 from rls_service.server.feed import Feed
-from rls_service.server.journal import ITEM_OVERHEAD, Gap, Item, Journal, Seen, State
+from rls_service.server.journal import ITEM_OVERHEAD, BlockState, Gap, Item, Journal, Seen
 from rls_service.server.lines import Job, Lines
 from rls_service.server.registry import Entry, Registry, Stream
 
@@ -245,7 +245,7 @@ class Engine:
         if not self.keep_blocks and 2 * entry.state_bytes < len(frame):
             snapshot = entry.estimator.snapshot().to_bytes()
             if len(snapshot) + ITEM_OVERHEAD < len(frame):
-                return State(entry.name, snapshot, entry.t, request.producer, request.seq)
+                return BlockState(entry.name, snapshot, entry.t, request.producer, request.seq)
         return frame
 
     def _command(self, peer: Hashable, request: Change, frame: bytes, skipped: bool) -> None:

@@ -21,7 +21,7 @@ class Gap(msgspec.Struct, array_like=True, tag="gap"):
     name: str
 
 
-class State(msgspec.Struct, array_like=True, tag="state"):
+class BlockState(msgspec.Struct, array_like=True, tag="state"):
     """An estimator's state after a block, stored in its place when that is shorter."""
 
     name: str
@@ -39,7 +39,7 @@ class Seen(msgspec.Struct, array_like=True, tag="seen"):
     seq: int | float | None
 
 
-Item = bytes | Gap | State | Seen
+Item = bytes | Gap | BlockState | Seen
 
 # The most that storing adds to a frame: its framing, a gap before it, and a record to itself.
 ITEM_OVERHEAD = 256
@@ -72,7 +72,9 @@ def redo(registry: Registry, change: Any) -> None:
         registry.add(Entry(change.name, spec, actions.new_estimator(spec, snapshot), change.publish_rate))
     elif entry is None:
         return  # A later item deletes it, so the checkpoint left it out.
-    elif isinstance(entry.estimator, unusable.Unusable) and not isinstance(change, State | requests.Delete):
+    elif isinstance(entry.estimator, unusable.Unusable) and not isinstance(
+        change, BlockState | requests.Delete
+    ):
         return
     elif isinstance(change, requests.Update):
         innovation = actions.take_sample(entry, change)
@@ -83,7 +85,7 @@ def redo(registry: Registry, change: Any) -> None:
     elif isinstance(change, requests.Run):
         entry.estimator.run_block(actions.block_of(entry, change))
         entry.innovation, entry.t = None, actions.last_time(change)
-    elif isinstance(change, State):
+    elif isinstance(change, BlockState):
         entry.estimator = unusable.restore(entry.name, Snapshot.from_bytes(change.snapshot))
         entry.innovation, entry.t = None, change.t
     elif isinstance(change, Gap):

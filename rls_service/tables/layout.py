@@ -25,7 +25,7 @@ _MOST_NUMERIC_PREAMBLE_ROWS = 5
 
 
 @dataclass(frozen=True)
-class Layout:
+class TextLayout:
     separator: str
     header: Header
     start: int  # index of the first line of data
@@ -234,7 +234,7 @@ def _with_quoted_breaks_joined(lines: Sequence[str]) -> list[str]:
     return joined
 
 
-def find_layout(lines: Sequence[str], options: ReadOptions) -> Layout | None:
+def find_layout(lines: Sequence[str], options: ReadOptions) -> TextLayout | None:
     """The layout of the table in `lines`, or None if they hold no row of numbers."""
     reading = _best_reading(_with_quoted_breaks_joined(lines), options)
     start = _first_sample(reading) if reading else None
@@ -247,12 +247,12 @@ def find_layout(lines: Sequence[str], options: ReadOptions) -> Layout | None:
         if start and not re.match(COMMENT, lines[start - 1]):
             _refuse_short_header(reading, start)
         header = Header([""] * max(row.filled for row in reading.samples))
-    return Layout(
+    return TextLayout(
         reading.separator, header, start, reading.width, 0 in reading.value_columns, _likely_mark(reading)
     )
 
 
-def is_plain_sample(line: str, layout: Layout, options: ReadOptions) -> bool:
+def is_plain_sample(line: str, layout: TextLayout, options: ReadOptions) -> bool:
     """Whether the line holds several values and no words, which a line of preamble hardly does."""
     row = _Row(line, layout.separator, options)
     return row.weight == 1.0 and row.filled > 1

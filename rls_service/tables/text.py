@@ -10,7 +10,7 @@ from itertools import chain
 import polars as pl
 
 from .cells import DATE, MISSING
-from .layout import COMMENT, WHITESPACE, Layout, find_layout, is_plain_sample, split_line
+from .layout import COMMENT, WHITESPACE, TextLayout, find_layout, is_plain_sample, split_line
 from .options import ReadOptions, TableError, Tally
 
 BLOCK_BYTES = 1 << 21
@@ -51,7 +51,7 @@ class TextSource:
         self.header = self._layout.header
         self.likely_mark = self._layout.likely_mark
 
-    def _read_head(self, wanted: Sequence[str], live: bool) -> Layout:
+    def _read_head(self, wanted: Sequence[str], live: bool) -> TextLayout:
         to_skip = self._options.skip
         for block in self._blocks:
             lines = block.split("\n")
@@ -72,7 +72,7 @@ class TextSource:
             "if there are some, give --separator or --skip"
         )
 
-    def _find_layout(self) -> Layout | None:
+    def _find_layout(self) -> TextLayout | None:
         """Look further until the lines end in plain samples, since a long preamble can pass as a table."""
         count = HEAD_LINES
         while True:
@@ -84,7 +84,7 @@ class TextSource:
                 return layout
             count *= 4
 
-    def _is_certain(self, layout: Layout, wanted: Sequence[str]) -> bool:
+    def _is_certain(self, layout: TextLayout, wanted: Sequence[str]) -> bool:
         if len(self._head) >= HEAD_LINES:
             return True
         plain = is_plain_sample(self._head[-1], layout, self._options)

@@ -12,7 +12,7 @@ import zmq
 
 from rls_service.cli import main
 from rls_service.client import AsyncClient, AsyncSubscriber, Client, ServiceError, Subscriber
-from rls_service.cluster.layout import Run, generations, read
+from rls_service.cluster.layout import ServiceRun, generations, read
 from rls_service.cluster.process import Order, ShardProcess
 from rls_service.cluster.settings import for_shard
 from rls_service.protocol import keys
@@ -153,7 +153,7 @@ def test_a_replaced_shard_acknowledges_nothing(start_shards, tmp_path, connect):
                 list(subscriber)
             stale.send("update", name=ON[0], phi=PHI, y=1e6)
             folder = generations(tmp_path / "state")[-1]
-            run = Run(read(folder / "run.json", str), str(folder), 2, Config(bind=ANY_PORT))
+            run = ServiceRun(read(folder / "run.json", str), str(folder), 2, Config(bind=ANY_PORT))
             successor = ShardProcess(Order(run, 0))
             load.send(5)
             load.check()
