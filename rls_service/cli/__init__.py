@@ -10,7 +10,8 @@ from importlib.metadata import version
 
 import typer
 
-from rls_service.cli import cluster, control, dashboard, demo, fit, look, replay, serve, watch
+from rls_service.cli import cluster, control, dashboard, fit, look, replay, serve, watch
+from rls_service.cli.demo import command as demo_command
 from rls_service.cli.file_options import ColumnListsCommand
 from rls_service.cli.options import with_groups
 
@@ -22,7 +23,7 @@ app = typer.Typer(
 )
 
 _COMMANDS: dict[str, Callable[..., None]] = {
-    "demo": demo.demo,
+    "demo": demo_command.demo,
     "serve": serve.serve,
     "dashboard": dashboard.dashboard,
     "keygen": serve.keygen,

@@ -7,7 +7,8 @@ import sys
 import numpy as np
 import pytest
 
-from rls_service.cli import demo, main
+from rls_service.cli import main
+from rls_service.cli.demo import plant
 from tests.servers import PATIENCE, ROOT, wait_until
 
 
@@ -15,7 +16,7 @@ def test_the_demo_finds_both_plants(capsys):
     assert main(["demo", "--seconds", "0.5"]) == 0
     rows = {int(line.split()[0]): line for line in capsys.readouterr().out.splitlines() if line[:1] == " "
             and line.split()[0].isdigit()}  # fmt: skip
-    for k, truth in ((1000, demo.BEFORE), (2000, demo.AFTER)):
+    for k, truth in ((1000, plant.BEFORE), (2000, plant.AFTER)):
         pairs = np.array(re.findall(r"(\S+) \( ?(\S+)\)", rows[k]), float)
         np.testing.assert_array_equal(pairs[:, 1], truth)
         np.testing.assert_allclose(pairs[:, 0], truth, atol=0.03)

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import threading
 
-from rls_service.cli.demo import NAME, SPEC
+from rls_service.cli.demo.plant import NAME, SPEC
 
 
 def _vanish_at_end_of_input(state: str) -> None:

@@ -11,8 +11,8 @@ from rich.text import Text
 
 from rls_service.client import Published
 
-from .demo import NAMES, NOISE, SPEC, truth_at
-from .display import status_text
+from ..display import status_text
+from .plant import NAMES, NOISE, SPEC, truth_at
 
 _EQUATION = "y(k) + a1 y(k-1) + a2 y(k-2) = b1 u(k-1) + b2 u(k-2) + e(k)"
 _SETTING = f"u is random +-1, e has standard deviation {NOISE}, and forgetting is {SPEC['forgetting']}."

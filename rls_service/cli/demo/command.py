@@ -1,7 +1,6 @@
 """`rls-service demo`: a real server, a simulated plant that changes midway, and a subscriber."""
 
 import math
-import random
 import subprocess
 import sys
 import time
@@ -11,17 +10,12 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from .dashboard import announce, run_until_stopped
-from .options import option
+from ..dashboard import announce, run_until_stopped
+from ..options import option
+from .plant import NAME, simulate
 
 if TYPE_CHECKING:
     from rls_service.client import Published
-
-NAME = "plant"
-SPEC = {"model": "arx", "na": 2, "nb": 2, "nk": 1, "forgetting": 0.98}
-NAMES = ("a1", "a2", "b1", "b2")
-BEFORE, AFTER = (-1.5, 0.7, 1.0, 0.5), (-1.2, 0.5, 0.6, 0.9)
-NOISE = 0.05
 
 _RATE = 100  # Samples a second. A short demo runs faster, so that both plants are still identified.
 _LEAST_SAMPLES = 2000
@@ -39,13 +33,13 @@ def demo(
     if dashboard:
         _show_on_dashboard(seconds or math.inf)
         return
-    from . import demo_view
+    from . import view
 
     seconds = seconds or 20.0
     samples = max(_LEAST_SAMPLES, math.ceil(seconds * _RATE))
     with throwaway_server() as endpoint:
         print(f"The server is on {endpoint}. Ctrl-C stops the demo.", file=sys.stderr)
-        demo_view.show(identify(endpoint, samples, seconds), samples)
+        view.show(identify(endpoint, samples, seconds), samples)
 
 
 def _show_on_dashboard(seconds: float) -> None:
@@ -75,7 +69,7 @@ async def _feed_in_rounds(endpoint: str, seconds: float) -> None:
         due = time.monotonic()
         end = due + seconds
         while True:
-            for u, y in _plant(_LEAST_SAMPLES):
+            for u, y in simulate(_LEAST_SAMPLES):
                 if (due := due + 1 / _RATE) > end:
                     return
                 await asyncio.sleep(due - time.monotonic())
@@ -87,7 +81,7 @@ async def _feed_in_rounds(endpoint: str, seconds: float) -> None:
 def throwaway_server() -> Iterator[str]:
     """The endpoint of a new server that holds the estimator `NAME`."""
     print("Starting a server...", file=sys.stderr)
-    command = [sys.executable, "-m", f"{__package__}.demo_server"]
+    command = [sys.executable, "-m", f"{__package__}.server"]
     # In a session of its own, Ctrl-C does not reach it. Leaving the block closes its input and waits.
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, start_new_session=True
@@ -98,17 +92,13 @@ def throwaway_server() -> Iterator[str]:
         yield endpoint
 
 
-def truth_at(k: int, samples: int) -> tuple[float, ...]:
-    return BEFORE if k <= samples // 2 else AFTER
-
-
 def identify(endpoint: str, samples: int, seconds: float) -> Iterator["Published"]:
     """Feed the plant's samples to the server in real time, and yield what a subscriber receives."""
     from rls_service.client import Client, Subscriber
 
     with Client(endpoint) as client, Subscriber(endpoint, NAME) as subscriber:
         start = time.monotonic()
-        for k, (u, y) in enumerate(_plant(samples), start=1):
+        for k, (u, y) in enumerate(simulate(samples), start=1):
             time.sleep(max(0.0, start + seconds * k / samples - time.monotonic()))
             client.update(NAME, u, y)
             while estimate := subscriber.receive(0):
@@ -119,13 +109,3 @@ def identify(endpoint: str, samples: int, seconds: float) -> Iterator["Published
             yield estimate
             if estimate.k >= samples:
                 return
-
-
-def _plant(samples: int) -> Iterator[tuple[float, float]]:
-    chance = random.Random(0)
-    phi = [0.0] * 4
-    for k in range(1, samples + 1):
-        u = chance.choice((-1.0, 1.0))
-        y = sum(a * b for a, b in zip(phi, truth_at(k, samples), strict=True)) + chance.gauss(0, NOISE)
-        yield u, y
-        phi = [-y, phi[0], u, phi[2]]
