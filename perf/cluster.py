@@ -16,10 +16,10 @@ import msgpack
 import numpy as np
 
 from perf.timing import regression, table
+from rigs import isolated
+from rigs.servers import ProcessServer, Wire
+from rigs.shards import SPEC, Load, Sharded
 from rls_service import Client
-from tests.cluster import isolated
-from tests.cluster.harness import SPEC, Load, Sharded
-from tests.servers import ProcessServer, Wire
 
 BANK = 10_000
 
@@ -156,7 +156,7 @@ def recovery():
 def recovery_on_ray():
     if reason := isolated.obstacle():
         sys.exit(reason)
-    print("Seconds to recover:", isolated.run("tests.cluster.ray_trial", "faults", timeout=600))
+    print("Seconds to recover:", isolated.run("rigs.ray_trial", "faults", timeout=600))
 
 
 if __name__ == "__main__":

@@ -20,8 +20,8 @@ import zmq
 from perf.service import ours
 from perf.service_peers import N
 from perf.timing import table
-from tests.dashboard.harness import browser_page, state_at
-from tests.servers import wait_until
+from rigs.dashboard import browser_page, state_at
+from rigs.servers import wait_until
 
 RATE = 100_000
 SPIKE = 1000.0

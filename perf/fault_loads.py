@@ -12,9 +12,10 @@ import numpy as np
 import zmq
 
 from perf.fault_rig import SPECS, Relay, Workload, megabytes, samples_for, served, wired
+from rigs import ROOT
+from rigs.samples import local
+from rigs.servers import PATIENCE, wait_until
 from rls_service.client import Client, Subscriber
-from tests.samples import local
-from tests.servers import PATIENCE, ROOT, wait_until
 
 
 @contextlib.contextmanager

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from rigs.samples import local
+from rigs.servers import ProcessServer, Wire
 from rls_service.protocol.endpoints import split_tcp
-from tests.samples import local
-from tests.servers import ProcessServer, Wire
 
 SPECS = {
     "motor": {"model": "rls", "n": 3, "forgetting": 0.99},

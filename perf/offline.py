@@ -9,6 +9,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.signal import lfilter
 
+from rigs import DATA
+from rigs.nist import LINEAR, NONLINEAR, digits, linear_problem, nonlinear_problem
 from rls_service import offline
 from rls_service.structure import Structure
 
@@ -79,9 +81,6 @@ def chunks():
 
 
 def nist():
-    from tests.nist import LINEAR, NONLINEAR, digits, linear_problem, nonlinear_problem
-    from tests.public_data import DATA
-
     if not DATA.is_dir():
         print("NIST: skipped, since ../shared/data is absent")
         return

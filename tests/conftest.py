@@ -2,8 +2,9 @@
 
 import pytest
 
+from rigs.servers import PATIENCE, ProcessServer, Wire
 from rls_service.client import Client
-from tests.servers import PATIENCE, ProcessServer, ThreadServer, Wire
+from tests.servers import ThreadServer
 
 
 @pytest.fixture

@@ -6,11 +6,11 @@ import re
 import pytest
 
 import rls_service
+from rigs import ROOT
 from rls_service import client, offline, server, signals, tables
 from rls_service.model import Model
 from rls_service.protocol import DEFAULT_ENDPOINT
 from rls_service.spec import SPECS
-from tests.servers import ROOT
 
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *MANUAL]

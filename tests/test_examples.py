@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 
+from rigs import ROOT
 from tests.public_data import public
-from tests.servers import ROOT
 
 
 @pytest.fixture

@@ -10,7 +10,8 @@ import subprocess
 import numpy as np
 import pytest
 
-from tests.servers import PATIENCE, ROOT
+from rigs import ROOT
+from rigs.servers import PATIENCE
 
 CLIENTS = ROOT / "examples" / "clients"
 

@@ -7,9 +7,10 @@ import sys
 import numpy as np
 import pytest
 
+from rigs import ROOT
+from rigs.servers import PATIENCE, wait_until
 from rls_service.cli import main
 from rls_service.cli.demo import plant
-from tests.servers import PATIENCE, ROOT, wait_until
 
 
 def test_the_demo_finds_both_plants(capsys):

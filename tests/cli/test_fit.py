@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pytest
 
+from rigs.servers import PATIENCE
 from rls_service.cli import fit_batch, main
 from rls_service.client import Client
 from rls_service.server import Limits, load_config
@@ -16,7 +17,6 @@ from rls_service.server.registry import Registry
 from rls_service.tables import text
 from tests.cli.logs import ORDERS, PLANT, plant, regression, save
 from tests.public_data import public
-from tests.servers import PATIENCE
 
 DYNAMIC = ["--u", "u", "--y", "y"]
 STATIC = ["--x", "p", "q", "--y", "y", "--intercept"]

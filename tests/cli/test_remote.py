@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 from rich.console import Console
 
+from rigs import ROOT
+from rigs.samples import SPEC, regression
+from rigs.servers import ANY_PORT, PATIENCE
 from rls_service import load
 from rls_service.cli import main
 from rls_service.cli.watch import Board
 from rls_service.client import Published
-from tests.samples import SPEC, regression
-from tests.servers import ANY_PORT, PATIENCE, ROOT, free_endpoint
+from tests.servers import free_endpoint
 
 
 @pytest.fixture

@@ -7,11 +7,13 @@ import sys
 import numpy as np
 import pytest
 
+from rigs import ROOT
+from rigs.servers import PATIENCE, wait_until
 from rls_service.cli import main
 from rls_service.cli import replay as command
 from tests.cli.logs import ORDERS, PLANT, plant, regression, save
 from tests.public_data import public
-from tests.servers import PATIENCE, ROOT, free_endpoint, wait_until
+from tests.servers import free_endpoint
 
 
 @pytest.fixture

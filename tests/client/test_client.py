@@ -9,11 +9,12 @@ import pandas as pd
 import pytest
 import zmq
 
+from rigs.samples import SPEC, THETA, local, regression
+from rigs.servers import PATIENCE
 from rls_service import AsyncClient, Client, ServiceError, Status
 from rls_service.estimators import restore
 from rls_service.server import Limits
-from tests.samples import SPEC, THETA, local, regression
-from tests.servers import PATIENCE, free_endpoint
+from tests.servers import free_endpoint
 
 
 def test_updates_equal_a_local_estimator(client):

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import zmq
 
+from rigs.samples import SPEC, regression
 from rls_service import AsyncSubscriber, Client, Subscriber
 from rls_service.server import Limits
-from tests.samples import SPEC, regression
 from tests.servers import free_endpoint
 
 SAMPLE = ([1.0, 2.0, 3.0], 4.0)

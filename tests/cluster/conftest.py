@@ -1,6 +1,6 @@
 import pytest
 
-from tests.cluster.harness import Sharded
+from rigs.shards import Sharded
 
 
 @pytest.fixture

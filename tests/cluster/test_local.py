@@ -10,6 +10,8 @@ import urllib.request
 import pytest
 import zmq
 
+from rigs.servers import ANY_PORT, PATIENCE, wait_until
+from rigs.shards import NAMES, SPEC, Load, Sharded, roomy_endpoint
 from rls_service.cli import main
 from rls_service.client import AsyncClient, AsyncSubscriber, Client, ServiceError, Subscriber
 from rls_service.cluster.layout import ServiceRun, generations, read
@@ -18,8 +20,6 @@ from rls_service.cluster.settings import for_shard
 from rls_service.protocol import keys
 from rls_service.protocol.shards import shard_of
 from rls_service.server import Config
-from tests.cluster.harness import NAMES, SPEC, Load, Sharded, roomy_endpoint
-from tests.servers import ANY_PORT, PATIENCE, wait_until
 
 PHI = [1.0, 2.0, 3.0, 4.0]
 ON = {shard_of(name, 2): name for name in NAMES}

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from rigs import isolated
 from rls_service.cli import main
-from tests.cluster import isolated
 
 
 @pytest.mark.cluster
@@ -16,7 +16,7 @@ from tests.cluster import isolated
 def test_estimates_equal_an_uninterrupted_runs(trial, capsys):
     if reason := isolated.obstacle():
         (pytest.fail if os.environ.get("RLS_REQUIRE_CLUSTER") else pytest.skip)(reason)
-    seconds = json.loads(isolated.run("tests.cluster.ray_trial", trial, timeout=600).splitlines()[-1])
+    seconds = json.loads(isolated.run("rigs.ray_trial", trial, timeout=600).splitlines()[-1])
     assert seconds
     with capsys.disabled():
         print(f"\n{trial}, in seconds: {seconds}")

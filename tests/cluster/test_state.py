@@ -7,6 +7,8 @@ import shutil
 
 import pytest
 
+from rigs.servers import ANY_PORT, PATIENCE
+from rigs.shards import Load
 from rls_service.client import Client
 from rls_service.cluster import fence
 from rls_service.cluster.fence import Claim
@@ -16,8 +18,7 @@ from rls_service.server import Config, Limits, Server
 from rls_service.server.registry import Registry
 from rls_service.server.storage.records import StateError
 from rls_service.server.storage.store import Store
-from tests.cluster.harness import Load
-from tests.servers import ANY_PORT, PATIENCE, ThreadServer
+from tests.servers import ThreadServer
 
 
 def contents(registry):

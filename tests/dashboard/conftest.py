@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture
 def start_dashboard():
-    from tests.dashboard.harness import ThreadDashboard
+    from rigs.dashboard import ThreadDashboard
 
     started = []
 

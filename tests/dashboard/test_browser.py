@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.dashboard.harness import CHROMIUM, browser_page
-from tests.samples import ARX_SPEC, SPEC, plant, regression
-from tests.servers import wait_until
+from rigs.dashboard import CHROMIUM, browser_page
+from rigs.samples import ARX_SPEC, SPEC, plant, regression
+from rigs.servers import wait_until
 
 expect = pytest.importorskip("playwright.sync_api", reason="the browser test needs playwright").expect
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="no chromium is on PATH, and CHROMIUM names none")

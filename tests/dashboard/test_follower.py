@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from rigs.samples import SPEC, regression
 from rls_service import Subscriber
 from rls_service.dashboard.detail import detail
 from rls_service.dashboard.follower import MOST_TRACES, Follower, Part
-from tests.samples import SPEC, regression
 
 
 @pytest.fixture

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from rigs.samples import ARX_SPEC, SPEC, THETA, plant, regression
+from rigs.servers import PATIENCE, wait_until
 from rls_service import Client
 from rls_service.dashboard.monitor import MOST_FOLLOWED
 from rls_service.protocol import keys
 from rls_service.server import Security
-from tests.samples import ARX_SPEC, SPEC, THETA, plant, regression
-from tests.servers import PATIENCE, free_endpoint, wait_until
+from tests.servers import free_endpoint
 
 
 def highest(detail):

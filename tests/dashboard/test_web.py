@@ -10,10 +10,11 @@ from urllib.error import HTTPError
 
 import pytest
 
+from rigs import ROOT
+from rigs.dashboard import fetch, state_at
+from rigs.samples import SPEC
+from rigs.servers import wait_until
 from rls_service.cli import main
-from tests.dashboard.harness import fetch, state_at
-from tests.samples import SPEC
-from tests.servers import ROOT, wait_until
 
 
 def status_of(url, headers=()):

@@ -7,12 +7,12 @@ import msgpack
 import pytest
 import zmq
 
+from rigs.samples import SPEC
 from rls_service import Client, ServiceError, Subscriber
 from rls_service.cli import main
 from rls_service.protocol import keys
 from rls_service.protocol.endpoints import split_tcp
 from rls_service.server import Security, sockets
-from tests.samples import SPEC
 
 
 @pytest.fixture

@@ -3,11 +3,12 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
+from rigs import ROOT
+from rigs.samples import SPEC
+from rigs.servers import ANY_PORT
 from rls_service import Client
 from rls_service.cli import main
 from rls_service.server import Config, Server, load_config
-from tests.samples import SPEC
-from tests.servers import ANY_PORT, ROOT
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.toml")), ids=lambda path: path.name)

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 import zmq
 
+from rigs.samples import SPEC, THETA, local, regression
 from rls_service.server import Limits
-from tests.samples import SPEC, THETA, local, regression
 
 SAMPLE = {"name": "motor", "phi": [1.0, 2.0, 3.0], "y": 4.0}
 

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import pytest
 
+from rigs.samples import ARX_SPEC, SPEC, THETA, local, plant, regression
 from rls_service import Client, Subscriber
 from tests.public_data import public
-from tests.samples import ARX_SPEC, SPEC, THETA, local, plant, regression
 
 
 def test_the_hair_dryer_streamed_through_the_server_gives_the_batch_fit(client):

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from rigs import ROOT
+from rigs.samples import SPEC, regression
+from rigs.servers import PATIENCE, wait_until
 from rls_service.client import Client
 from rls_service.server import reporter
-from tests.samples import SPEC, regression
-from tests.servers import PATIENCE, ROOT, wait_until
 
 
 def scrape(server):

@@ -3,10 +3,10 @@ import json
 import numpy as np
 import pytest
 
+from rigs.samples import SPEC, local, regression
 from rls_service import Client
 from rls_service.cli import main
 from rls_service.server.storage.recording import rerun
-from tests.samples import SPEC, local, regression
 
 
 @pytest.fixture

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from rigs.samples import SPEC, local, regression
+from rigs.servers import PATIENCE, wait_until
 from rls_service import Client, ServiceError
 from rls_service.server import Limits
 from rls_service.server.storage import log
 from rls_service.server.storage.records import HEADER_BYTES, Reader, StateError
-from tests.samples import SPEC, local, regression
-from tests.servers import PATIENCE, wait_until
 
 
 def crash_copy(state, name="crashed"):

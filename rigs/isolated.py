@@ -12,7 +12,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parents[2]
+from rigs import ROOT
+
 _UNSHARE = [
     *("setpriv", "--pdeathsig", "KILL"),
     *("unshare", *(["--map-root-user"] if os.geteuid() else [])),

@@ -12,9 +12,10 @@ import threading
 
 import numpy as np
 
+from rigs import ROOT
+from rigs.servers import ANY_PORT, PATIENCE, wait_until
 from rls_service import estimators
 from rls_service.spec import parse_spec
-from tests.servers import ANY_PORT, PATIENCE, ROOT, wait_until
 
 SPEC = {"model": "rls", "n": 4, "forgetting": 0.99}
 NAMES = [f"cell.{number}" for number in range(12)]

@@ -10,9 +10,9 @@ import threading
 import urllib.parse
 import urllib.request
 
+from rigs.servers import wait_until
 from rls_service.dashboard.monitor import Monitor
 from rls_service.dashboard.web import serve
-from tests.servers import wait_until
 
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
 _FLAGS = (

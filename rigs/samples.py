@@ -1,4 +1,4 @@
-"""Seeded samples for tests of the service."""
+"""Seeded samples for trying the service."""
 
 import numpy as np
 

@@ -10,11 +10,11 @@ import threading
 import time
 from pathlib import Path
 
+from rigs import isolated
+from rigs.servers import wait_until
+from rigs.shards import NAMES, Load
 from rls_service.client import Client, Subscriber
 from rls_service.protocol.shards import shard_of
-from tests.cluster import isolated
-from tests.cluster.harness import NAMES, Load
-from tests.servers import wait_until
 
 HEAD, *WORKERS = "127.0.0.1", "127.0.0.2", "127.0.0.3"
 ENDPOINT = f"tcp://{HEAD}:5750"  # The network is this trial's own.
