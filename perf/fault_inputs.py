@@ -11,7 +11,7 @@ import numpy as np
 
 from perf.fault_rig import SPECS, megabytes, samples_for, served, wired
 from rls_service.server import Limits
-from rls_service.server.registry import Registry
+from rls_service.server.engine.registry import Registry
 from rls_service.server.storage import records
 from rls_service.server.storage.store import Store
 from rls_service.snapshot import Snapshot

@@ -18,8 +18,8 @@ from rls_service.cluster.directory import Directory
 from rls_service.cluster.reshard import begin_run, check_count
 from rls_service.protocol.endpoints import split_tcp
 from rls_service.server import Config
-from rls_service.server.sockets import is_local
 from rls_service.server.storage.store import lock_folder
+from rls_service.server.transport.sockets import is_local
 
 _DIRECTORY = "directory"
 _ANSWER_SECONDS = 3.0

@@ -18,7 +18,7 @@ from rls_service.cluster.fence import Claim, copy_state, first_state, stored_fil
 from rls_service.cluster.layout import Manifest, ServiceRun
 from rls_service.protocol.shards import MAX_SHARDS, shard_of
 from rls_service.server import Config, Limits
-from rls_service.server.registry import Registry
+from rls_service.server.engine.registry import Registry
 from rls_service.server.storage import checkpoint, records
 from rls_service.server.storage.store import Store
 

@@ -26,7 +26,7 @@ def _moved(endpoint: str, index: int, host: str | None) -> str:
 
 
 def _metrics(address: str, index: int) -> str:
-    from rls_service.server.metrics import split_address
+    from rls_service.server.observing.metrics import split_address
 
     host, port = split_address(address)
     return f"{host}:{port and port + index}"

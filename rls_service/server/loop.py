@@ -24,20 +24,20 @@ from zmq.backend import Socket
 from rls_service import estimators, protocol
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.endpoints import is_readable
-from rls_service.server.compiler import Compiler
 from rls_service.server.config import Config
-from rls_service.server.declared import reconcile
-from rls_service.server.engine import Engine
-from rls_service.server.feed import Feed
-from rls_service.server.journal import Journal
-from rls_service.server.outbox import Outbox
-from rls_service.server.registry import Registry
-from rls_service.server.reporter import Reporter
-from rls_service.server.rhythm import Rhythm
-from rls_service.server.sockets import Sockets
+from rls_service.server.engine.compiler import Compiler
+from rls_service.server.engine.declared import reconcile
+from rls_service.server.engine.dispatch import Engine
+from rls_service.server.engine.feed import Feed
+from rls_service.server.engine.journal import Journal
+from rls_service.server.engine.registry import Registry
+from rls_service.server.observing.reporter import Reporter
 from rls_service.server.storage.recording import Recorder
 from rls_service.server.storage.store import Store
-from rls_service.server.waiter import Waiter
+from rls_service.server.transport.outbox import Outbox
+from rls_service.server.transport.rhythm import Rhythm
+from rls_service.server.transport.sockets import Sockets
+from rls_service.server.transport.waiter import Waiter
 from rls_service.spec import parse_spec
 
 log = logging.getLogger(__name__)
@@ -116,7 +116,7 @@ class Server:
 
         on_close(Reporter(self.registry, self.counters).close)
         if config.metrics is not None:
-            from rls_service.server.metrics import Metrics
+            from rls_service.server.observing.metrics import Metrics
 
             self.metrics = Metrics(str(config.metrics), self.registry, self.counters, self.info)
             on_close(self.metrics.close)

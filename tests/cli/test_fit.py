@@ -12,8 +12,8 @@ from rigs.servers import PATIENCE
 from rls_service.cli import fit_batch, main
 from rls_service.client import Client
 from rls_service.server import Limits, load_config
-from rls_service.server.declared import reconcile
-from rls_service.server.registry import Registry
+from rls_service.server.engine.declared import reconcile
+from rls_service.server.engine.registry import Registry
 from rls_service.tables import text
 from tests.cli.logs import ORDERS, PLANT, plant, regression, save
 from tests.public_data import public

@@ -15,7 +15,7 @@ from rls_service.cluster.fence import Claim
 from rls_service.cluster.reshard import begin_run
 from rls_service.protocol.shards import shard_of
 from rls_service.server import Config, Limits, Server
-from rls_service.server.registry import Registry
+from rls_service.server.engine.registry import Registry
 from rls_service.server.storage.records import StateError
 from rls_service.server.storage.store import Store
 from tests.servers import ThreadServer

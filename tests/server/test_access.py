@@ -12,7 +12,8 @@ from rls_service import Client, ServiceError, Subscriber
 from rls_service.cli import main
 from rls_service.protocol import keys
 from rls_service.protocol.endpoints import split_tcp
-from rls_service.server import Security, sockets
+from rls_service.server import Security
+from rls_service.server.transport import sockets
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 import zmq
 
 from rls_service.protocol.replies import encode
-from rls_service.server import journal
+from rls_service.server.engine import journal
 from rls_service.server.storage import checkpoint
 
 ZERO, HALF, ONE, THREE, SIX = (bytes.fromhex(x.ljust(16, "0")) for x in ("", "3fe", "3ff", "4008", "4018"))

@@ -12,7 +12,7 @@ from rigs import ROOT
 from rigs.samples import SPEC, regression
 from rigs.servers import PATIENCE, wait_until
 from rls_service.client import Client
-from rls_service.server import reporter
+from rls_service.server.observing import reporter
 
 
 def scrape(server):

@@ -2,7 +2,7 @@
 
 import random
 
-from rls_service.server.rhythm import Rhythm
+from rls_service.server.transport.rhythm import Rhythm
 
 
 def after(times):

@@ -12,9 +12,9 @@ from typing import Any
 import msgspec
 
 from rls_service.protocol.replies import encode
-from rls_service.server import unusable
-from rls_service.server.actions import spec_from_bytes
-from rls_service.server.registry import Entry, Registry
+from rls_service.server.engine.actions import spec_from_bytes
+from rls_service.server.engine.registry import Entry, Registry
+from rls_service.server.storage import unusable
 from rls_service.server.storage.records import Reader, StateError
 from rls_service.snapshot import Fields, Snapshot
 from rls_service.spec import Spec, parse_spec

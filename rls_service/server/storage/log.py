@@ -14,7 +14,7 @@ from pathlib import Path
 from rls_service import atomic
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.replies import encode
-from rls_service.server.journal import Journal
+from rls_service.server.engine.journal import Journal
 from rls_service.server.storage import records
 from rls_service.server.storage.records import NewFile, Reader, Record, StateError
 from rls_service.server.storage.window import Window

@@ -15,11 +15,12 @@ import msgspec
 from rls_service import estimators
 from rls_service.protocol import requests
 from rls_service.protocol.replies import encode
-from rls_service.server import actions, journal
 from rls_service.server.config import Limits
-from rls_service.server.registry import Entry, Registry
+from rls_service.server.engine import actions, journal
+from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.storage import checkpoint
 from rls_service.server.storage.records import NewFile, StateError
+from rls_service.server.storage.redo import changes_in, redo
 from rls_service.spec import Spec, parse_spec
 
 log = logging.getLogger(__name__)
@@ -78,7 +79,7 @@ def rerun(
             registry.add(_variant(entry.name, entry.declared, options))
     for record in reader:
         try:
-            changes = [journal.parse(item) for item in journal.decode_batch(record.body)]
+            changes = changes_in(record.body)
         except msgspec.DecodeError:
             raise StateError(f"{path} is not a recording") from None
         for change in changes:
@@ -99,7 +100,7 @@ def _redo(registry: Registry, change: Any, options: Mapping[str, Any]) -> Iterat
     elif options and isinstance(change, requests.Create):
         registry.add(_variant(change.name, actions.origin_of(change)[0], options))
     elif not (isinstance(change, requests.SetForgetting) and "forgetting" in options):
-        journal.redo(registry, change)
+        redo(registry, change)
 
 
 def _variant(name: str, original: Spec, options: Mapping[str, Any]) -> Entry:

@@ -16,11 +16,11 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
-from rls_service.server import journal
-from rls_service.server.registry import Registry
+from rls_service.server.engine.registry import Registry
 from rls_service.server.storage import checkpoint
 from rls_service.server.storage.log import Log, LogReader, new_log_file
 from rls_service.server.storage.records import HEADER_BYTES, NewFile, StateError
+from rls_service.server.storage.redo import changes_in, redo
 
 log = logging.getLogger(__name__)
 
@@ -139,9 +139,9 @@ class Store:
             raise StateError(f"{missing[0]} is missing")
         self._log_reader = LogReader(paths, begin)
         for record in self._log_reader:
-            for change in map(journal.parse, journal.decode_batch(record.body)):
+            for change in changes_in(record.body):
                 if record.number > numbers.get(change.name, 0):
-                    journal.redo(self._registry, change)
+                    redo(self._registry, change)
                 if getattr(change, "producer", None):
                     self._registry.producers.advance((change.producer, change.name), int(change.seq))
         if self._log_reader.number < max(numbers.values(), default=0):

@@ -15,7 +15,7 @@ from typing import Any
 import msgpack
 
 from rls_service import estimators
-from rls_service.server.actions import new_estimator
+from rls_service.server.engine.actions import new_estimator
 from rls_service.snapshot import Snapshot
 from rls_service.spec import Spec, parse_spec
 

@@ -17,14 +17,14 @@ from rls_service.protocol import Code, ServiceError, requests
 from rls_service.protocol.replies import Reply, encode
 from rls_service.protocol.requests import Change, Create, Delete, Run, Update, decode_request
 from rls_service.protocol.shards import Shard
-from rls_service.server import actions, queries
-from rls_service.server.actions import take_sample
-from rls_service.server.compiler import Compiler
-from rls_service.server.counters import Counters
-from rls_service.server.feed import Feed
-from rls_service.server.journal import ITEM_OVERHEAD, BlockState, Gap, Item, Journal, Seen
-from rls_service.server.lines import Job, Lines
-from rls_service.server.registry import Entry, Registry, Stream
+from rls_service.server.engine import actions, queries
+from rls_service.server.engine.actions import take_sample
+from rls_service.server.engine.compiler import Compiler
+from rls_service.server.engine.counters import Counters
+from rls_service.server.engine.feed import Feed
+from rls_service.server.engine.journal import ITEM_OVERHEAD, BlockState, Gap, Item, Journal, Seen
+from rls_service.server.engine.lines import Job, Lines
+from rls_service.server.engine.registry import Entry, Registry, Stream
 
 log = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from rls_service.protocol import Code
-from rls_service.server import census
-from rls_service.server.counters import LATENCY_BUCKETS, Counters
-from rls_service.server.registry import Registry
+from rls_service.server.engine.counters import LATENCY_BUCKETS, Counters
+from rls_service.server.engine.registry import Registry
+from rls_service.server.observing import census
 from rls_service.status import Status
 
 _TOTALS = {

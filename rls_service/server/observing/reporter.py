@@ -8,9 +8,9 @@ import threading
 import time
 from collections import Counter
 
-from rls_service.server import census
-from rls_service.server.counters import Counters
-from rls_service.server.registry import Registry
+from rls_service.server.engine.counters import Counters
+from rls_service.server.engine.registry import Registry
+from rls_service.server.observing import census
 from rls_service.status import Status
 
 log = logging.getLogger(__name__)

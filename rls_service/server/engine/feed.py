@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rls_service.protocol.replies import Notice, Reply, encode
-from rls_service.server.registry import Entry, Registry
+from rls_service.server.engine.registry import Entry, Registry
 
 # Repeats for a new subscriber are paced, or a large fleet would overflow its queue and hold up samples.
 _REPEAT_BYTES_A_TURN = 4096

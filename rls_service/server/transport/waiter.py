@@ -9,7 +9,7 @@ import time
 
 import zmq
 
-from rls_service.server.rhythm import Rhythm
+from rls_service.server.transport.rhythm import Rhythm
 
 # Falling asleep and waking take about this long, so a client that comes back sooner is worth spinning for.
 _SPIN_SECONDS = 200e-6

@@ -7,7 +7,7 @@ import numpy as np
 
 from rls_service import estimators
 from rls_service.server.config import Declared
-from rls_service.server.registry import Entry, Registry
+from rls_service.server.engine.registry import Entry, Registry
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from rls_service import estimators
 from rls_service.arrays import numbers
 from rls_service.protocol import requests
 from rls_service.protocol.requests import SAMPLE_FIELDS, Change, Create, Run, Samples, Update
-from rls_service.server.registry import Entry
+from rls_service.server.engine.registry import Entry
 from rls_service.snapshot import Snapshot
 from rls_service.spec import Spec, parse_spec
 

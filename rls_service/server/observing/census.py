@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 
-from rls_service.server.registry import Entry, Registry
+from rls_service.server.engine.registry import Entry, Registry
 
 _ENTRIES_A_TURN = 32
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from rls_service.protocol import requests
-from rls_service.server.actions import input_of, members_of
-from rls_service.server.feed import Feed
-from rls_service.server.registry import Entry, Registry
+from rls_service.server.engine.actions import input_of, members_of
+from rls_service.server.engine.feed import Feed
+from rls_service.server.engine.registry import Entry, Registry
 
 # A page is short enough not to hold up a control loop.
 _PAGE_NAMES = 100

@@ -6,7 +6,7 @@ from typing import Any
 import zmq
 from zmq.backend import Socket
 
-from rls_service.server.counters import Counters
+from rls_service.server.engine.counters import Counters
 
 _NOW = int(zmq.DONTWAIT)
 _MORE = int(zmq.DONTWAIT | zmq.SNDMORE)

@@ -1,0 +1,52 @@
+"""The changes that the engine has made and that are not yet stored, and the room that storing them needs.
+
+An item is a request's own frame or one of the classes here. A batch of items is stored as one record.
+"""
+
+import math
+from collections.abc import Callable
+
+import msgspec
+
+
+class Gap(msgspec.Struct, array_like=True, tag="gap"):
+    """A skipped seq made this estimator's lags refill."""
+
+    name: str
+
+
+class BlockState(msgspec.Struct, array_like=True, tag="state"):
+    """An estimator's state after a block, stored in its place when that is shorter."""
+
+    name: str
+    snapshot: bytes
+    t: float | None
+    producer: str | None
+    seq: int | float | None
+
+
+class Seen(msgspec.Struct, array_like=True, tag="seen"):
+    """A numbered request that changed nothing but its producer's last seq."""
+
+    name: str
+    producer: str
+    seq: int | float | None
+
+
+Item = bytes | Gap | BlockState | Seen
+
+# The most that storing adds to a frame: its framing, a gap before it, and a record to itself.
+ITEM_OVERHEAD = 256
+
+
+class Journal:
+    """This one keeps nothing. The store's subclass has a disk behind it."""
+
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+        self.room: float = math.inf  # Bytes that can be promised without calling `make_room`.
+        self.held = 0  # Bytes promised to jobs that are still running.
+        self.confirm: Callable[[], None] | None = None  # After each write, raises if it may not count.
+
+    def make_room(self, size: int) -> None:
+        """Make `room` at least `size`, or raise ServiceError."""

@@ -1,0 +1,52 @@
+"""Reading a stored batch of the journal's items, and making its changes again."""
+
+from typing import Any
+
+import msgspec
+
+from rls_service.protocol import requests
+from rls_service.server.engine import actions
+from rls_service.server.engine.journal import BlockState, Gap, Item
+from rls_service.server.engine.registry import Entry, Registry
+from rls_service.server.storage import unusable
+from rls_service.server.storage.unusable import Unusable
+from rls_service.snapshot import Snapshot
+
+_decode = msgspec.msgpack.Decoder(list[Item]).decode
+
+
+def changes_in(body: memoryview) -> list[Any]:
+    """The requests and other items in one record."""
+    return [requests.decode_request(item) if isinstance(item, bytes) else item for item in _decode(body)]
+
+
+def redo(registry: Registry, change: Any) -> None:
+    """Make a stored change again."""
+    entry = registry.entries.get(change.name)
+    if isinstance(change, requests.Create):
+        spec, snapshot = actions.origin_of(change)
+        registry.add(Entry(change.name, spec, actions.new_estimator(spec, snapshot), change.publish_rate))
+    elif entry is None:
+        return  # A later item deletes it, so the checkpoint left it out.
+    elif isinstance(entry.estimator, Unusable) and not isinstance(change, BlockState | requests.Delete):
+        return
+    elif isinstance(change, requests.Update):
+        innovation = actions.take_sample(entry, change)
+        entry.innovation = innovation if isinstance(innovation, float) else innovation.tolist()
+        entry.t, entry.members = change.t, actions.members_of(change)
+        entry.author = (change.producer, entry.name) if change.producer else None
+        return
+    elif isinstance(change, requests.Run):
+        entry.estimator.run_block(actions.block_of(entry, change))
+        entry.innovation, entry.t = None, actions.last_time(change)
+    elif isinstance(change, BlockState):
+        entry.estimator = unusable.restore(entry.name, Snapshot.from_bytes(change.snapshot))
+        entry.innovation, entry.t = None, change.t
+    elif isinstance(change, Gap):
+        entry.estimator.mark_gap()
+    elif isinstance(change, requests.Delete):
+        registry.remove(change.name)
+    elif isinstance(change, requests.Change):
+        actions.command(entry, change)
+    if entry is not None:
+        entry.author = None
