@@ -14,7 +14,7 @@ from rls_service.protocol import ServiceError, requests
 from rls_service.protocol.replies import encode
 from rls_service.protocol.shards import ShardMap, redirection
 from rls_service.server import Config
-from rls_service.server.loop import installed_version
+from rls_service.server.assembly import installed_version
 from rls_service.server.transport.sockets import Sockets
 
 _TURN_SECONDS = 0.1

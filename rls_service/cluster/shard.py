@@ -30,7 +30,7 @@ def main() -> None:
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=Order)
     logging.basicConfig(format=f"%(asctime)s %(levelname)s shard {order.index}: %(message)s")
     logging.getLogger("rls_service").setLevel(logging.INFO)
-    logging.getLogger("rls_service.server.loop").addFilter(_is_not_ready_line)
+    logging.getLogger(serve.__module__).addFilter(_is_not_ready_line)
     orphaned = threading.Event()
     threading.Thread(target=_stop_with_parent, args=(orphaned,), daemon=True).start()
     try:

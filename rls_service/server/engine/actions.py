@@ -1,6 +1,7 @@
 """What each request does to an estimator. Serving, recovering and rerunning a recording all come here."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from rls_service import estimators
@@ -70,6 +71,19 @@ def command(entry: Entry, request: Change) -> None:
             estimator.set_forgetting(request.forgetting, members)
         case requests.SetPublishRate():
             entry.publish_rate, entry.publish_after = request.publish_rate, 0.0
+
+
+def after_gap(entry: Entry, act: Callable[[], Any]) -> Any:
+    """Refill the lags, then act. If that is refused, the lags are as they were."""
+    if not entry.dynamic:
+        return act()
+    before = entry.estimator.snapshot()
+    try:
+        entry.estimator.mark_gap()
+        return act()
+    except Exception:
+        entry.estimator = estimators.restore(before)
+        raise
 
 
 def origin_of(request: Create) -> tuple[Spec, Snapshot | None]:

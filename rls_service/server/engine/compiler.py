@@ -8,7 +8,7 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -37,11 +37,12 @@ class Compiler:
         """Whether the loop may build this itself. For a new spec, even working out its size takes a while."""
         return spec in self._quick
 
-    def submit(self, function: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        """Call a function on the compiler's thread, and wake the loop when it returns."""
+    def aside(self, function: Callable[..., Any], *arguments: Any) -> Generator[Future[Any], None, Any]:
+        """A job's step that calls a function on the compiler's thread. The loop is woken when it returns."""
         future = self._thread.submit(function, *arguments)
         future.add_done_callback(lambda _: self._wake())
-        return future
+        yield future
+        return future.result()
 
     def close(self) -> None:
         self._closed = True
@@ -50,7 +51,7 @@ class Compiler:
         self._thread.shutdown(cancel_futures=True)
 
     def build(self, spec: Spec, snapshot: Snapshot | None) -> Any:
-        """Make an estimator, compiling if need be. It is for `submit`."""
+        """Make an estimator, compiling if need be. It is for `aside`."""
         if not estimators.is_prepared(spec):
             self._compile(spec.to_dict())
             if self._closed:

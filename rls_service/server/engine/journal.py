@@ -46,6 +46,7 @@ class Journal:
         self.items: list[Item] = []
         self.room: float = math.inf  # Bytes that can be promised without calling `make_room`.
         self.held = 0  # Bytes promised to jobs that are still running.
+        self.keeps_blocks = False  # A recording needs a block's samples, not just the state after them.
         self.confirm: Callable[[], None] | None = None  # After each write, raises if it may not count.
 
     def make_room(self, size: int) -> None:

@@ -9,14 +9,13 @@ from rls_service.estimators import memory_needed
 from rls_service.protocol import Code, ServiceError, topic_of
 from rls_service.protocol.replies import Notice
 from rls_service.server.config import Limits
+from rls_service.server.engine.numbering import Producers, Stream
 from rls_service.spec import Spec
 
 # An entry and its estimator as Python objects, beside the state that `memory_needed` counts.
 _OVERHEAD_BYTES = 2048
 # Estimators of one spec share index tables, of about this many times the state of one.
 _TABLES = 3
-
-Stream = tuple[str, str]  # A producer and a name: each such pair numbers its requests from 1.
 
 
 class Entry:
@@ -50,34 +49,6 @@ class Entry:
         self.held: Notice | None = None  # Waiting for `publish_after`.
         self.counter = 0
         self.watched: tuple[object, bool] = (None, False)  # The feed's cached answer.
-
-
-class Producers:
-    """The last seq of each stream. A stream is forgotten after one to two idle periods.
-
-    Two generations give expiry without a clock reading for each sample.
-    """
-
-    def __init__(self) -> None:
-        self.recent: dict[Stream, int] = {}
-        self.older: dict[Stream, int] = {}
-        self.aged_at = 0.0  # Seconds since the epoch, so that it holds across restarts.
-
-    def __len__(self) -> int:
-        return len(self.recent) + len(self.older)
-
-    def last(self, stream: Stream) -> int:
-        return self.recent.get(stream) or self.older.get(stream, 0)
-
-    def advance(self, stream: Stream, seq: int) -> None:
-        self.recent[stream] = max(seq, self.last(stream))
-        self.older.pop(stream, None)
-
-    def age(self, now: float, period: float) -> None:
-        if now - self.aged_at >= period:
-            if self.aged_at:
-                self.older, self.recent = self.recent, {}
-            self.aged_at = now
 
 
 class Registry:

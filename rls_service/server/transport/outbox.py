@@ -29,6 +29,7 @@ class Outbox:
 
     def __init__(self, router: zmq.Socket, limit: int, counters: Counters) -> None:
         self.debts: dict[Any, _Debt] = {}
+        self.retry_pause = 0.0  # Seconds until `retry` is worth calling again, while there are debts.
         self._router = router
         self._limit = limit
         self._counters = counters
@@ -51,12 +52,12 @@ class Outbox:
         """Whether this client has left so much unread that its requests should be refused."""
         return self._over(self.debts[peer], self._limit) if peer in self.debts else False
 
-    def retry(self) -> bool:
-        """Send what can now be sent. True if anything moved."""
+    def retry(self) -> None:
+        """Send what can now be sent. While nothing moves, `retry_pause` grows."""
         before = self._bytes
         for peer in list(self.debts):
             self._pay(peer, self.debts[peer])
-        return self._bytes != before
+        self.retry_pause = 0.001 if self._bytes != before else min(2 * self.retry_pause + 0.001, 1.0)
 
     def _over(self, debt: _Debt, limit: int) -> bool:
         return debt.bytes > limit or (self._bytes > 4 * limit and debt.bytes > limit // 64)

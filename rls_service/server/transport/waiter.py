@@ -23,13 +23,13 @@ class Waiter:
     Those signal only a change, so call `wait` only after finding both sockets empty.
     """
 
-    def __init__(self, busy_poll: bool, rhythm: Rhythm) -> None:
+    def __init__(self, busy_poll: bool) -> None:
+        self.rhythm = Rhythm()
         self._bell, self.alarm = socket.socketpair()
         self.alarm.setblocking(False)
         self._poller = select.poll()
         self._busy_poll = busy_poll
         self._publisher = -1
-        self._rhythm = rhythm
         self._started, self._last_wait = 0.0, math.inf
         self._events: list[tuple[int, int]] = []
 
@@ -48,7 +48,7 @@ class Waiter:
     def wait(self, due: float) -> None:
         """Wait for a socket, a `wake` or the monotonic time `due`."""
         now = self._started = time.monotonic()
-        opens, closes = self._rhythm.opens, self._rhythm.closes
+        opens, closes = self.rhythm.opens, self.rhythm.closes
         if self._busy_poll:
             self._spin(due)
         elif self._last_wait < _SPIN_SECONDS and self._spin(min(due, now + _SPIN_SECONDS)):

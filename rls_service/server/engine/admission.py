@@ -1,0 +1,56 @@
+"""The two gates of every change: `admit` before it is made, and `record` after.
+
+Each sample passes both, so the usual case of each, the next seq and enough room, makes no further call.
+"""
+
+from typing import Any
+
+from rls_service.protocol.requests import Change
+from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Journal
+from rls_service.server.engine.lines import Job
+from rls_service.server.engine.numbering import NEXT, REPEAT, Stream, Turn
+from rls_service.server.engine.registry import Registry
+
+
+class Admission:
+    def __init__(self, registry: Registry, journal: Journal) -> None:
+        self._producers = registry.producers
+        self._limits = registry.limits
+        self._journal = journal
+
+    def admit(self, request: Change, frame: bytes) -> Turn:
+        """Whether a change is new, and if so that it can be stored. Raises ServiceError to refuse it."""
+        turn, producer, seq = NEXT, request.producer, request.seq
+        if producer is not None or seq is not None:
+            recent = self._producers.recent
+            if producer is None or seq is None or recent.get((producer, request.name)) != seq - 1:
+                turn = self._producers.turn_of(request, self._limits.producers)
+        if self._journal.room < len(frame) + ITEM_OVERHEAD and turn is not REPEAT:
+            self._journal.make_room(len(frame) + ITEM_OVERHEAD)
+        return turn
+
+    def record(self, request: Change, frame: bytes, item: Item) -> Stream | None:
+        """Journal an admitted change as `item`, and take its seq. Returns its stream, if it is numbered."""
+        journal = self._journal
+        journal.room -= len(frame) + ITEM_OVERHEAD
+        journal.items.append(item)
+        seq: Any = request.seq  # A whole number, which may have come as a float.
+        if request.producer is None:
+            return None
+        stream, recent = (request.producer, request.name), self._producers.recent
+        if stream in recent:
+            recent[stream] = seq
+        else:
+            self._producers.advance(stream, int(seq))
+        return stream
+
+    def keeping_room(self, frame: bytes, job: Job) -> Job:
+        """Run an admitted job, and keep others from taking its room in the journal between its steps."""
+        journal, size = self._journal, len(frame) + ITEM_OVERHEAD
+        journal.room -= size
+        journal.held += size
+        try:
+            yield from job
+        finally:
+            journal.held -= size
+            journal.room += size
