@@ -2,6 +2,9 @@
 
 Each operation is written once, as a generator that yields whenever it must wait for a frame. The four
 public classes differ only in how they wait.
+
+`calls` and `following` hold the operations. Both talk through a `session`, which joins `resending` (each
+request counts once) to `routing` (which shard has it).
 """
 
 from rls_service.client.aio import AsyncClient, AsyncSubscriber

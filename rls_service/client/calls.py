@@ -8,9 +8,10 @@ import numpy as np
 
 from rls_service.arrays import by_name, labels_of, numbers
 from rls_service.client.gathering import pages, ping, whole_info
-from rls_service.client.plans import Plan, method
+from rls_service.client.pipelining import WINDOW_BYTES, Estimates, collect, estimate_of, joined, pipeline
+from rls_service.client.plans import Message, Plan, method
 from rls_service.client.samples import pieces, with_arrays
-from rls_service.client.session import Message, Session
+from rls_service.client.session import Session
 from rls_service.protocol import DEFAULT_ENDPOINT, SMALL_MESSAGE_BYTES
 from rls_service.protocol.estimates import (
     Description,
@@ -26,12 +27,8 @@ from rls_service.snapshot import Snapshot
 if TYPE_CHECKING:
     from rls_service.model import Model
 
-Estimates = list[Estimate]
 Messages = list[Message]
 
-# What may be in flight. The server queues 1,000 replies for a client before it counts them as unread.
-_WINDOW = 512
-_WINDOW_BYTES = 4 * 1024 * 1024
 _COMPILE_SECONDS = 600.0
 
 
@@ -74,7 +71,7 @@ class Calls:
             ).to_bytes()
         else:
             raise TypeError(f"create takes a spec dict or an estimator, not {type(estimator).__name__}")
-        yield from self._collect()
+        yield from collect(self._session)
         yield from self._session.message_limit()  # Once: an absent server then times out here.
         deadline = time.monotonic() + _COMPILE_SECONDS
         while True:
@@ -105,12 +102,12 @@ class Calls:
         Returns the estimates of earlier samples that have come in, in order. `flush` returns the rest.
         """
         message = yield from self._samples("update", name, phi, {"y": y, "weight": weight, "t": t, **fields})
-        return (yield from self._pipeline(message))
+        return (yield from pipeline(self._session, message))
 
     @method
     def flush(self) -> Plan[Estimates]:
         """Wait until every sample sent is stored, and return the estimates not yet returned."""
-        return (yield from self._collect())
+        return (yield from collect(self._session))
 
     @method
     def run(
@@ -127,7 +124,7 @@ class Calls:
             if value is not None
         }
         size = sum(np.asarray(array).nbytes for array in arrays.values())
-        yield from self._collect()
+        yield from collect(self._session)
         limit = (
             SMALL_MESSAGE_BYTES
             if size < SMALL_MESSAGE_BYTES // 2
@@ -135,11 +132,11 @@ class Calls:
         )
         if size + 4096 < limit or np.shape(arrays.get("x", arrays["y"]))[:1] != np.shape(arrays["y"])[:1]:
             message = with_arrays({"op": "run", "name": name}, arrays)
-            return _estimate((message, (yield from self._session.call(message, True))))
+            return estimate_of((message, (yield from self._session.call(message, True))))
         parts: Estimates = []
-        for piece in pieces(arrays, min(limit, _WINDOW_BYTES // 4)):
-            parts += yield from self._pipeline(with_arrays({"op": "run", "name": name}, piece))
-        return _joined(parts + (yield from self._collect()))
+        for piece in pieces(arrays, min(limit, WINDOW_BYTES // 4)):
+            parts += yield from pipeline(self._session, with_arrays({"op": "run", "name": name}, piece))
+        return joined(parts + (yield from collect(self._session)))
 
     @method
     def get(self, name: str, covariance: bool = False, members: Any = None) -> Plan[Description]:
@@ -232,7 +229,7 @@ class Calls:
     def close(self) -> Plan[None]:
         """Wait for what `send` has in flight, then disconnect."""
         try:
-            yield from self._collect()
+            yield from collect(self._session)
         finally:
             self._session.close()
 
@@ -252,39 +249,3 @@ class Calls:
             return phi
         spec = (yield from self._session.aside({"op": "get", "name": name}))["spec"]
         return by_name(phi, spec["names"]) if "names" in spec and "n" in spec else phi  # Only φ has an n.
-
-    def _pipeline(self, message: Message) -> Plan[Estimates]:
-        session, arrived = self._session, []
-        if len(session.waiting) >= _WINDOW or session.waiting_bytes > _WINDOW_BYTES:
-            # Half a window at a time lets both ends work in batches.
-            arrived = yield from self._collect(len(session.waiting) // 2)
-        elif session.waiting and time.monotonic() >= session.resend_at and session.has_reply():
-            while session.waiting and session.waiting[0].reply is not None:
-                arrived += yield from self._collect(len(session.waiting) - 1)
-        yield from session.submit(message, True)
-        if not session.route_known:
-            yield from session.find_route()
-        return arrived
-
-    def _collect(self, leave: int = 0) -> Plan[Estimates]:
-        session, arrived = self._session, []
-        while len(session.waiting) > leave:
-            arrived.append(_estimate((yield from session.next_reply())))
-        return arrived
-
-
-def _estimate(exchange: tuple[Message, Message]) -> Estimate:
-    message, reply = exchange
-    estimate = read_estimate(message["name"], reply)
-    if message["op"] == "run" and estimate.innovations is None:  # They were in a reply that was lost.
-        estimate.innovations = np.full(message.get("shapes", {}).get("y") or np.shape(message["y"]), np.nan)
-    return estimate
-
-
-def _joined(parts: Estimates) -> Estimate:
-    """The estimate after the last piece of a block, with what all the pieces reported."""
-    whole = parts[-1]
-    whole.innovations = np.concatenate([part.innovations for part in parts])
-    whole.events = tuple(dict.fromkeys(event for part in parts for event in part.events))
-    whole.duplicate, whole.gap = any(part.duplicate for part in parts), parts[0].gap
-    return whole

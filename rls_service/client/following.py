@@ -10,9 +10,9 @@ import msgpack
 import zmq
 
 from rls_service.client.gathering import pages, shards_with
-from rls_service.client.plans import Plan, method
+from rls_service.client.plans import Message, Plan, method
 from rls_service.client.routing import ForShard
-from rls_service.client.session import Message, Session
+from rls_service.client.session import Session
 from rls_service.protocol import DEFAULT_ENDPOINT, TOPIC_PATTERN
 from rls_service.protocol.endpoints import is_readable, reachable
 from rls_service.protocol.estimates import Published, read_published
@@ -114,7 +114,7 @@ class Following:
             self._rank(server["instance"])
         for publish in set(self._publishers.values()) - before:
             if self._socket is None:
-                self._socket = self._session.connect(zmq.SUB, publish)
+                self._socket = self._session.connector.connect(zmq.SUB, publish)
                 for topic in self._topics:
                     self._socket.subscribe(topic)
             else:
@@ -131,11 +131,12 @@ class Following:
         while True:
             if not self._ready:
                 now = time.monotonic()
-                if self._session.routes is not None and now >= self._shards_due:
+                if self._session.routes.shards and now >= self._shards_due:
                     yield from self._check_on_shards(now)
                     continue
-                check = now + _PING_CHECK_SECONDS if self._session.waiting else self._heard + _PING_SECONDS
-                if self._session.routes is not None:
+                pinging = bool(self._session.in_flight.waiting)
+                check = now + _PING_CHECK_SECONDS if pinging else self._heard + _PING_SECONDS
+                if self._session.routes.shards:
                     check = self._shards_due
                 if not self._keep((yield self._socket, max(0.0, min(deadline, check) - now))):
                     yield from self._check_on_server()
@@ -195,9 +196,9 @@ class Following:
     def _check_on_server(self) -> Plan[None]:
         """In a silence: ping without waiting for the answer, and act on an answer that has come."""
         session, now = self._session, time.monotonic()
-        if session.routes is not None:
+        if session.routes.shards:
             return
-        if not session.waiting:
+        if not session.in_flight.waiting:
             if now >= self._heard + _PING_SECONDS:
                 self._pinged = now
                 yield from session.submit({"op": "info"})
@@ -217,7 +218,7 @@ class Following:
     def _check_on_shards(self, now: float) -> Plan[None]:
         """Ping also while estimates flow, since they may all be from the other shards."""
         session = self._session
-        if not session.waiting:
+        if not session.in_flight.waiting:
             self._pinged = now
             yield from session.submit({"op": "info"})
             for shard in self._publishers:
@@ -234,8 +235,9 @@ class Following:
                     and not is_readable(self._socket)
                 ):
                     yield from self._catch_up()
-        self._shards_due = time.monotonic() + (_PING_CHECK_SECONDS if session.waiting else _PING_SECONDS)
-        if session.waiting and now > self._pinged + session.timeout:
+        pinging = bool(session.in_flight.waiting)
+        self._shards_due = time.monotonic() + (_PING_CHECK_SECONDS if pinging else _PING_SECONDS)
+        if pinging and now > self._pinged + session.timeout:
             raise session.timed_out()
 
     def _catch_up(self) -> Plan[None]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from rls_service.client.plans import Plan
+from rls_service.client.plans import Message, Plan
 from rls_service.client.routing import ForShard
-from rls_service.client.session import Message, Session
+from rls_service.client.session import Session
 from rls_service.protocol.shards import shard_of
 
 _SUMMED = ("estimators", "producers", "memory_bytes")
@@ -22,7 +22,7 @@ def shards_with(topics: Iterable[str], info: Message) -> list[int | None]:
 
 def ping(session: Session, name: str) -> Plan[Message]:
     """Ask for `info` where this name lives."""
-    shard = shard_of(name, len(session.routes.shards)) if session.routes else None
+    shard = shard_of(name, len(session.routes.shards)) if session.routes.shards else None
     return (yield from session.call(ForShard(shard, op="info")))
 
 
@@ -50,7 +50,7 @@ def pages(session: Session, op: str, field: str, prefix: str) -> Plan[list[Messa
                 reply = yield from session.call(ForShard(shard, op=op, prefix=prefix, after=after))
                 found += reply[field]
                 after = reply["after"]
-        if session.routes is not None:
+        if session.routes.shards:
             info = yield from session.call({"op": "info"})
         if shards_with([str(prefix)], info) == shards:  # Or else their number changed meanwhile.
             return sorted(found, key=lambda each: each["name"])

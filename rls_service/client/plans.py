@@ -10,6 +10,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 R_co = TypeVar("R_co", covariant=True)
 
+Message = dict[str, Any]
+
 # A plan yields a socket and the seconds to wait on it, and is sent the next frame, or None.
 Plan = Generator[tuple[zmq.Socket, float], bytes | None, R]
 

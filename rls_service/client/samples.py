@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from rls_service.arrays import numbers
-from rls_service.client.session import Message
+from rls_service.client.plans import Message
 
 # Up to here a list is as quick as bin, and it is easier on subscribers in other languages.
 _LONGEST_LIST = 32
