@@ -283,3 +283,12 @@ def test_an_impossible_state_is_kept_aside_and_the_others_are_served(start_serve
         client.delete("spoilt")
         client.create("spoilt", SPEC)
         assert client.update("spoilt", [1.0, 2.0, 3.0], 4.0).k == 1
+
+
+def test_refused_changes_take_no_room_in_the_log(server, wire):
+    wire.ask("create", name="motor", spec=SPEC)
+    wrong = {"name": "motor", "phi": bytes(8 * 1001), "y": bytes(8)}
+    for op in ("update", "run") * 50:
+        assert wire.ask(op, **wrong)["error"] == "bad_request"
+    assert server.engine.journal.held == 0
+    assert max(path.stat().st_size for path in server._store.folder.glob("log-*")) < 100_000
