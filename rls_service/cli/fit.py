@@ -1,12 +1,11 @@
-"""`rls-service fit`: its options, and the order of its work."""
+"""`rls-service fit`: its options, and which results it prints and writes."""
 
 import json
-import math
 import os
 import re
 from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, BinaryIO
 
 import typer
 
@@ -17,7 +16,7 @@ from .display import say
 from .file_options import File, Inputs, Outputs, Reading, Regressors
 from .model_options import Nc, Nd, Nf, orders_in, settings_in
 from .options import option
-from .reading import Log
+from .reading import columns_in, opened
 
 
 def fit(
@@ -63,21 +62,29 @@ def fit(
     reading: Reading,
 ) -> None:
     """Fit a model to a logged table, and say how good it is."""
-    given = locals() | vars(reading)
-    from .fit_batch import BatchFit, Request
-    from .fit_online import TRAJECTORY_POINTS, OnlineRun, Trajectory, online_spec, online_spec_if_any
-    from .fit_summary import as_text, plain, summarise
+    given = locals()
+    from rls_service.offline.logs.batch import BatchFit
+    from rls_service.offline.logs.config import config_text, starting_point
+    from rls_service.offline.logs.online import online_spec, online_spec_if_any
+    from rls_service.offline.logs.wanted import WantedModel
+    from rls_service.playback import OnlineRun, Trajectory
 
-    log = Log(given)
-    orders, settings = orders_in(given), settings_in(given)
-    _check_model(given, orders)
+    from .fit_summary import as_text, plain
+
+    columns = columns_in(y, x, u, reading)
+    wanted = WantedModel(orders_in(given), intercept, criterion, sample_time, remove_means)
+    settings = settings_in(given)
+    wanted.check(columns)
+    if write_config and remove_means:
+        raise ValueError("a server gets the signals with their means: use --intercept, not --remove-means")
+    if not re.match(NAME_PATTERN, name):
+        raise ValueError(f"--name must be letters, digits and _.-, not {name!r}")
     _check_destinations(file, report, estimates, write_config)
     if report:
         from . import fit_report
 
     with ExitStack() as stack:
-        chunks = stack.enter_context(log.open())
-        batch = BatchFit(Request(not x, orders, intercept, criterion, sample_time, remove_means), log, chunks)
+        batch = BatchFit(wanted, stack.enter_context(opened(file, columns, reading)))
         spec = run = trajectory = None
         asked = settings or estimates or reading.field
         if asked or write_config:
@@ -85,44 +92,22 @@ def fit(
         elif report:
             spec = online_spec_if_any(batch)
         if spec and report:
-            trajectory = Trajectory(settings, max(len(batch.held) // TRAJECTORY_POINTS, 1))
+            trajectory = Trajectory(settings, len(batch.held))
         if spec and (asked or report):
             run = OnlineRun(
                 batch, spec, stack.enter_context(_writing(estimates)) if estimates else None, trajectory
             )
-        for chunk in batch.samples():
-            if run:
-                run.take(chunk)
-        batch.finish()
+        result = batch.finish(run.take) if run else batch.finish()
 
-    summary = summarise(batch) | ({"online": run.summary()} if run else {})
-    say(log.notes())
+    summary = result.summary() | ({"online": run.summary()} if run else {})
+    say(result.notes)
     print(json.dumps(plain(summary)) if as_json else as_text(summary), flush=True)
     if report:
-        report.write_text(fit_report.report(batch, summary, trajectory), "utf-8")
+        report.write_text(fit_report.report(result, summary, trajectory), "utf-8")
     if spec and write_config:
-        from .fit_config import config_text, starting_point
-
-        # Another method than the batch fit's was asked for because that one doesn't suit the data.
-        start = starting_point(batch, run.estimator if run and "model" in settings else None)
+        start = starting_point(result, settings, run.estimator if run else None)
         write_config.write_text(config_text(name, spec, *start), "utf-8")
     say([f"wrote {path}" for path in (estimates, report, write_config) if path])
-
-
-def _check_model(given: dict[str, Any], orders: dict[str, Any]) -> None:
-    if given["x"]:
-        if given["sample_time"] is not None:
-            raise ValueError("--sample-time belongs to a dynamic model: give --u in place of --x")
-    elif not (given["u"] or orders):
-        raise ValueError("give --x for a static model, --u for a dynamic one, or --na for one with no input")
-    elif given["weight"]:
-        raise ValueError("--weight needs a static model, given with --x")
-    if given["sample_time"] is not None and not 0 < given["sample_time"] < math.inf:
-        raise ValueError(f"--sample-time must be a positive number of seconds, not {given['sample_time']}")
-    if given["write_config"] and given["remove_means"]:
-        raise ValueError("a server gets the signals with their means: use --intercept, not --remove-means")
-    if not re.match(NAME_PATTERN, given["name"]):
-        raise ValueError(f"--name must be letters, digits and _.-, not {given['name']!r}")
 
 
 def _check_destinations(

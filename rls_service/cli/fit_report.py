@@ -10,23 +10,22 @@ from bokeh.models import ColumnDataSource
 
 from rls_service import offline
 from rls_service.model import Model
+from rls_service.playback import Trajectory
 from rls_service.report.page import Section, render
+from rls_service.rows import SECONDS_IN
 
-from .fit_batch import BatchFit
-from .fit_online import Trajectory
 from .fit_summary import fact_rows, headline, parameter_rows
-from .reading import SECONDS_IN
 
 MOST_PLOTS_A_SECTION = 24
 
 
-def report(batch: BatchFit, summary: dict[str, Any], trajectory: Trajectory | None) -> str:
-    plots = _Plots(batch)
+def report(result: offline.LogFit, summary: dict[str, Any], trajectory: Trajectory | None) -> str:
+    plots = _Plots(result)
     sections = [plots.data(), plots.fit()]
     if trajectory and trajectory.points:
         sections.append(plots.parameters(trajectory, summary["online"]))
     sections.append(plots.residuals())
-    if batch.structure:
+    if result.structure:
         sections.append(plots.dynamics())
     return render(
         title=headline(summary),
@@ -40,27 +39,27 @@ def report(batch: BatchFit, summary: dict[str, Any], trajectory: Trajectory | No
 
 
 class _Plots:
-    def __init__(self, batch: BatchFit) -> None:
-        self._batch, self._held, self._log = batch, batch.held, batch.log
+    def __init__(self, result: offline.LogFit) -> None:
+        self._result, self._held = result, result.held
         times = self._held.t
         self._start = 0.0 if times is None else float(np.nanmin(times))
         self._axis, self._unit, self._label = self._position(self._held.row, times), 1.0, "row"
-        if times is not None or batch.sample_time:
+        if times is not None or result.sample_time:
             span = np.nanmax(self._axis)
             name, self._unit = next((u for u in reversed(SECONDS_IN.items()) if span >= 5 * u[1]), ("s", 1.0))
             self._axis, self._label = self._axis / self._unit, f"time from the start ({name})"
         self._shared: dict[str, Any] = {}
-        self._check = batch.validation
-        if batch.structure:
+        self._check = result.validation
+        if result.structure:
             self._predicted = self._check.predicted if self._check else np.full(self._held.y.shape, np.nan)
         else:
-            self._predicted = batch.fit.predict(self._held.x)
+            self._predicted = result.fit.predict(self._held.x)
         self._predicted = self._predicted.reshape(self._held.y.shape)
 
     def _position(self, rows: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         if times is not None:
             return times - self._start
-        step = self._batch.sample_time
+        step = self._result.sample_time
         return (rows - self._held.row[0]) * step if step else rows
 
     def _signals(self, title: str, lines: dict[str, np.ndarray], height: int) -> Any:
@@ -69,31 +68,32 @@ class _Plots:
         return plot
 
     def data(self) -> Section:
-        columns = zip(self._log.y_names + self._log.x_names, [*self._held.y.T, *self._held.x.T], strict=True)
+        columns = zip(
+            self._result.y_names + self._result.x_names, [*self._held.y.T, *self._held.x.T], strict=True
+        )
         plots = [
             self._signals(name, {name: values}, 180) for name, values in list(columns)[:MOST_PLOTS_A_SECTION]
         ]
-        extent = "" if self._batch.all_held else f"The first {len(self._held):,} rows. "
+        extent = "" if self._result.all_held else f"The first {len(self._held):,} rows. "
         return Section(
             "Data", f"{extent}Drag to pan; the tools at a plot's edge zoom.", plots, len(plots) > 4
         )
 
     def fit(self) -> Section:
         plots = []
-        for i, name in enumerate(self._log.y_names):
+        for i, name in enumerate(self._result.y_names):
             lines = {"measured": self._held.y[:, i]}
-            lines["one step ahead" if self._batch.structure else "fitted"] = self._predicted[:, i]
-            if self._check and self._log.x_names and self._batch.fit.model.stable:
-                lines["simulated from the input alone"] = self._check.simulated.reshape(self._held.y.shape)[
-                    :, i
-                ]
+            lines["one step ahead" if self._result.structure else "fitted"] = self._predicted[:, i]
+            if self._check and self._result.x_names and self._result.fit.model.stable:
+                simulated = self._check.simulated.reshape(self._held.y.shape)
+                lines["simulated from the input alone"] = simulated[:, i]
             plots.append(self._signals(name, lines, 320))
         return Section("Fit", "Click an entry of the legend to hide its line.", plots)
 
     def parameters(self, trajectory: Trajectory, online: dict[str, Any]) -> Section:
         rows, times, theta, stderr = map(np.array, zip(*trajectory.points, strict=True))
         position = self._position(rows, None if self._held.t is None else times) / self._unit
-        names = [row[0] for row in parameter_rows({**online, "y": self._log.y_names})[1:]]
+        names = [row[0] for row in parameter_rows({**online, "y": self._result.y_names})[1:]]
         plots = []
         for i, name in enumerate(names[:MOST_PLOTS_A_SECTION]):
             data = figures.band_data(position, theta[:, i], stderr[:, i])
@@ -106,16 +106,16 @@ class _Plots:
         return Section("Parameters over time", caption, plots, paired=True)
 
     def residuals(self) -> Section:
-        errors, outputs = self._held.y - self._predicted, len(self._log.y_names)
-        check = self._check if self._batch.structure else _whiteness(errors)
+        errors, outputs = self._held.y - self._predicted, len(self._result.y_names)
+        check = self._check if self._result.structure else _whiteness(errors)
         plots = []
-        for i, name in enumerate(self._log.y_names if check else ()):
+        for i, name in enumerate(self._result.y_names if check else ()):
             assert check is not None
             lags = np.arange(len(check.autocorrelation))
             auto = check.autocorrelation.reshape(len(lags), outputs)[1:, i]
             plots.append(self._signals(f"Residual of {name}", {"residual": errors[:, i]}, 220))
             plots.append(figures.correlation("Its autocorrelation", lags[1:], auto, check.bound))
-            for j, input_name in enumerate(self._log.x_names if self._batch.structure else ()):
+            for j, input_name in enumerate(self._result.x_names if self._result.structure else ()):
                 cross = check.cross_correlation.reshape(len(lags), outputs, -1)[:, i, j]
                 plots.append(
                     figures.correlation(f"Its correlation with {input_name}", lags, cross, check.bound)
@@ -124,13 +124,12 @@ class _Plots:
         return Section("Residual tests", caption, plots[:MOST_PLOTS_A_SECTION], paired=True)
 
     def dynamics(self) -> Section:
-        model, log = self._batch.fit.model, self._log
-        inputs = log.x_names
+        model, inputs, outputs = self._result.fit.model, self._result.x_names, self._result.y_names
         if not inputs:
-            model, inputs = model.noise_model(), [f"noise of {name}" for name in log.y_names]
+            model, inputs = model.noise_model(), [f"noise of {name}" for name in outputs]
         responses = {
             f"{input_name} → {name}": ColumnDataSource(figures.response_data(model, j, i))
-            for i, name in enumerate(log.y_names)
+            for i, name in enumerate(outputs)
             for j, input_name in enumerate(inputs)
         }
         bode = figures.response(responses, "rad/s" if model.sample_time else "rad/sample")

@@ -1,58 +1,11 @@
-"""A finished fit as plain values for JSON, and as the rows that the terminal and the report both show."""
+"""A fit's summary as plain values for JSON, and as the rows that the terminal and the report both show."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from rls_service.model.structure import Structure
-
 from .display import printable
-from .fit_batch import BatchFit
-
-FORMAT = 1
-
-
-def summarise(batch: BatchFit) -> dict[str, Any]:
-    fit, log = batch.fit, batch.log
-    summary = {"format": FORMAT, "file": log.origin, "y": log.y_names}
-    summary["u" if batch.structure else "x"] = log.x_names
-    summary |= {key: getattr(fit, key) for key in ("names", "theta", "stderr", "noise_variance", "rows")}
-    summary |= {"skipped": fit.skipped - batch.gaps, "rank": fit.rank, "dependent": fit.dependent}
-    if batch.structure:
-        summary |= {"orders": orders_of(batch.structure), "sample_time": batch.sample_time}
-        summary |= {"model": fit.model.to_dict(), "stable": fit.model.stable}
-        summary["poles"] = [[pole.real, pole.imag] for pole in fit.model.poles]
-        summary["dc_gain"] = fit.model.dc_gain if log.x_names else None
-    else:
-        summary["r_squared"] = fit.r_squared
-    if batch.validation:
-        keys = (
-            "rows",
-            "one_step_fit",
-            "simulation_fit",
-            "whiteness_p",
-            "independence_p",
-            "white",
-            "independent",
-        )
-        summary["validation"] = {key: getattr(batch.validation, key) for key in keys}
-    reasons = list(batch.reasons)
-    if batch.structure and not batch.all_held:
-        reasons.append(
-            f"The fit uses every row; any search and the checks use the first {len(batch.held):,}."
-        )
-    return summary | {"reasons": reasons, "warnings": batch.warnings, "notes": log.notes()}
-
-
-def orders_of(structure: Structure) -> dict[str, Any]:
-    """The orders that the model uses, as a spec spells them."""
-    orders: dict[str, Any] = {}
-    for name in ("na", "nb", "nc", "nd", "nf", "nk"):
-        value = getattr(structure, name)
-        if np.any(value) or (name == "nk" and structure.inputs):
-            orders[name] = value if isinstance(value, int) else value[0] if len(value) == 1 else list(value)
-    return orders | ({"offset": True} if structure.offset else {})
 
 
 def plain(value: Any) -> Any:

@@ -13,13 +13,15 @@ from rls_service.protocol import Code, ServiceError
 from .connection import Connection
 from .display import printable, say
 from .file_options import File, Inputs, Outputs, Reading, Regressors
-from .model_options import Nc, Nd, Nf, orders_in, settings_in, spec_for
+from .model_options import Nc, Nd, Nf, orders_in, settings_in
 from .options import option
-from .reading import Log, Samples
+from .reading import columns_in, opened
 
 if TYPE_CHECKING:
     from rls_service.client import Client
+    from rls_service.rows import Rows
     from rls_service.spec import Spec
+    from rls_service.tables.logs import OpenLog
 
 # Subscribers get one estimate for each block, and other clients get their turn between blocks.
 BLOCK_ROWS = 4096
@@ -52,20 +54,21 @@ def replay(
     reading: Reading,
 ) -> None:
     """Stream a file, or standard input, into an estimator on a server."""
-    given = locals() | vars(reading)
-    log = Log(given)
+    given = locals()
+    columns = columns_in(y, x, u, reading)
     orders, settings = orders_in(given), settings_in(given)
+    columns.check_orders(orders)
     schedule = _Schedule(rate, speed, has_time=bool(reading.time))
     sent = 0
     with server.client() as client:
         existing = _existing(client, name)
         try:
-            with log.open(live=True) as chunks:
+            with opened(file, columns, reading, live=True) as log:
                 spec = existing
                 if spec is None or orders or settings:
                     spec = _described(log, given, orders, settings)
                 order, constant = _matched(name, spec, log, given)
-                for chunk in chunks:
+                for chunk in log:
                     if not sent:
                         _begin(client, name, spec, existing)
                     for block in schedule.blocks(chunk):
@@ -92,17 +95,21 @@ def _existing(client: "Client", name: str) -> "Spec | None":
         return None
 
 
-def _described(log: Log, given: dict[str, Any], orders: dict[str, Any], settings: dict[str, Any]) -> "Spec":
+def _described(
+    log: "OpenLog", given: dict[str, Any], orders: dict[str, Any], settings: dict[str, Any]
+) -> "Spec":
+    from rls_service.spec.usual import spec_for
+
     if given["x"]:
-        return spec_for(log, None, given["intercept"], settings)
+        return spec_for(log.x_names, len(log.y_names), None, given["intercept"], settings)
     if not orders or (given["u"] and "nb" not in orders):
         raise ValueError(f"to create {given['name']}, give --x, or --u with --na, --nb and --nk")
     if isinstance(orders.get("nb"), int):
         orders = orders | {"nb": [orders["nb"]] * len(log.x_names)}
-    return spec_for(log, orders, given["intercept"], settings)
+    return spec_for(log.x_names, len(log.y_names), orders, given["intercept"], settings)
 
 
-def _matched(name: str, spec: Any, log: Log, given: dict[str, Any]) -> tuple[list[int], bool]:
+def _matched(name: str, spec: Any, log: "OpenLog", given: dict[str, Any]) -> tuple[list[int], bool]:
     """In which order the estimator takes the columns, and whether the last is the constant 1."""
     static, columns = spec.input_field == "phi", log.x_names
     if spec.count is not None:
@@ -143,7 +150,7 @@ class _Schedule:
         self._by_row, self._per_second = speed is None, rate or speed
         self._start: float | None = None
 
-    def blocks(self, chunk: Samples) -> Iterator[Samples]:
+    def blocks(self, chunk: "Rows") -> Iterator["Rows"]:
         import numpy as np
 
         due = np.full(len(chunk), -np.inf)

@@ -3,6 +3,8 @@
 from rls_service.offline.dynamic import ChunkedARX, DynamicFit, arx
 from rls_service.offline.instrumental import iv
 from rls_service.offline.linear import ChunkedLstsq, Fit, LinearFit, lstsq
+from rls_service.offline.logs.fitting import fit_log
+from rls_service.offline.logs.result import LogFit
 from rls_service.offline.moving import MovingFit, moving_lstsq
 from rls_service.offline.nonlinear import ConvergenceError, NonlinearFit, nonlinear_lstsq
 from rls_service.offline.polynomial import PolynomialFit, polyfit
@@ -18,6 +20,7 @@ __all__ = [
     "DynamicFit",
     "Fit",
     "LinearFit",
+    "LogFit",
     "MovingFit",
     "NonlinearFit",
     "PolynomialFit",
@@ -27,6 +30,7 @@ __all__ = [
     "armax",
     "arx",
     "box_jenkins",
+    "fit_log",
     "identify",
     "iv",
     "lstsq",

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from rigs.servers import PATIENCE
-from rls_service.cli import fit_batch, main
+from rls_service.cli import main
 from rls_service.client import Client
+from rls_service.offline.logs import batch
 from rls_service.server import Limits, load_config
 from rls_service.server.engine.declared import reconcile
 from rls_service.server.engine.registry import Registry
@@ -95,7 +96,7 @@ def test_output_error_is_unbiased_under_sensor_noise(fit):
 @pytest.mark.parametrize("held", [50, 1000])
 @pytest.mark.parametrize(("name", "scale"), [("t", 1), ("t (ms)", 1000)])
 def test_lags_never_span_a_jump_in_time(fit, monkeypatch, held, name, scale):
-    monkeypatch.setattr(fit_batch, "HELD_ROWS", held)
+    monkeypatch.setattr(batch, "HELD_ROWS", held)
     kept = np.arange(600) % 51 != 50
     log = {key: values[kept] for key, values in plant(noise=0).items()}
     log[name] = scale * log.pop("t")
@@ -107,7 +108,7 @@ def test_lags_never_span_a_jump_in_time(fit, monkeypatch, held, name, scale):
 @pytest.mark.parametrize(("log", "arguments"), [(regression(4000), STATIC), (plant(4000), DYNAMIC + ORDERS)])
 def test_streaming_gives_the_same_fit_as_holding(fit, monkeypatch, log, arguments):
     whole = fit(log, *arguments)
-    monkeypatch.setattr(fit_batch, "HELD_ROWS", 300)
+    monkeypatch.setattr(batch, "HELD_ROWS", 300)
     monkeypatch.setattr(text, "BLOCK_BYTES", 10_000)
     streamed = fit(log, *arguments)
     for key in ("theta", "stderr", "rows", "skipped"):

@@ -1,59 +1,37 @@
-"""Running an online estimator over a file, beside the batch fit, and writing its estimates."""
+"""Running an online estimator over a log, beside the batch fit, and writing its estimates.
+
+It is not in `offline`, which loads no compiled code.
+"""
 
 import csv
 import io
-from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
+import polars as pl
 
+from rls_service.offline.logs.batch import BatchFit
+from rls_service.rows import Rows
 from rls_service.spec import Spec
 
-from .fit_batch import BatchFit
-from .fit_summary import orders_of
-from .model_options import spec_for
-from .reading import Samples
-
-TRAJECTORY_POINTS = 500
+_TRAJECTORY_POINTS = 500
 # θ after every sample is kept for this many values at a time.
 _HISTORY_VALUES = 1 << 20
 
 
-def online_spec(batch: BatchFit, settings: dict[str, Any]) -> Spec:
-    """The estimator of the batch fit's structure, with the user's settings."""
-    orders = orders_of(batch.structure) if batch.structure else None
-    spec = spec_for(batch.log, orders, bool(batch.request.intercept), settings, batch.sample_time)
-    if spec.parameters != len(batch.names):
-        raise ValueError(
-            "--set changes the number of parameters: give the orders with --na, --nb, --nc and so on"
-        )
-    return spec
-
-
-def online_spec_if_any(batch: BatchFit) -> Spec | None:
-    """Some structures, such as na with nf, can be fitted only to a whole record."""
-    try:
-        return online_spec(batch, {})
-    except (ValueError, TypeError):
-        batch.reasons.append(
-            "No online estimator has this structure, so its parameters aren't shown over time."
-        )
-        return None
-
-
-@dataclass
 class Trajectory:
     """(row, time, θ, standard errors) at even steps, which double whenever there are too many."""
 
-    settings: dict[str, Any]
-    step: int
-    points: list[tuple[int, float, np.ndarray, np.ndarray]] = field(default_factory=list)
+    def __init__(self, settings: dict[str, Any], rows_so_far: int) -> None:
+        self.settings = settings
+        self.step = max(rows_so_far // _TRAJECTORY_POINTS, 1)
+        self.points: list[tuple[int, float, np.ndarray, np.ndarray]] = []
 
-    def add(self, last: Samples, theta: np.ndarray, stderr: np.ndarray) -> None:
+    def add(self, last: Rows, theta: np.ndarray, stderr: np.ndarray) -> None:
         time = 0.0 if last.t is None else last.t[0]
         if last.row[0] and np.isfinite(time):
             self.points.append((last.row[0], time, theta.ravel(), stderr.ravel()))
-        if len(self.points) >= 2 * TRAJECTORY_POINTS:
+        if len(self.points) >= 2 * _TRAJECTORY_POINTS:
             self.points, self.step = self.points[1::2], 2 * self.step
 
 
@@ -61,7 +39,7 @@ class OnlineRun:
     def __init__(
         self, batch: BatchFit, spec: Spec, estimates: BinaryIO | None, trajectory: Trajectory | None
     ) -> None:
-        from rls_service import estimators
+        from rls_service import estimators  # A fit that runs no estimator does not wait for numba.
 
         if not estimators.is_prepared(spec):
             batch.log.doing("compiling the estimator, once")
@@ -70,12 +48,12 @@ class OnlineRun:
         if estimates:
             estimates.write(self._heading())
 
-    def take(self, chunk: Samples) -> None:
+    def take(self, chunk: Rows) -> None:
         start, most = 0, max(_HISTORY_VALUES // self.estimator.theta.size, 1)
         while start < len(chunk):
             part = chunk[start : start + min(self._trajectory.step if self._trajectory else most, most)]
             start += len(part)
-            first = part.x if self._batch.structure else part.regressors(bool(self._batch.request.intercept))
+            first = part.x if self._batch.structure else part.regressors(self._batch.intercept)
             history = self._estimates is not None
             result = self.estimator.run(first, part.outputs(), history=history, **part.arguments())
             if self._estimates:
@@ -101,9 +79,7 @@ class OnlineRun:
         return line.getvalue().encode()
 
     @staticmethod
-    def _write(file: BinaryIO, part: Samples, innovations: np.ndarray, theta: np.ndarray) -> None:
-        import polars as pl
-
+    def _write(file: BinaryIO, part: Rows, innovations: np.ndarray, theta: np.ndarray) -> None:
         columns = [*([] if part.t is None else [part.t]), innovations, theta.reshape(len(part), -1)]
         frame = pl.DataFrame(np.column_stack(columns), orient="row").fill_nan(None)
         frame = frame.insert_column(0, pl.Series("row", part.row)).filter(pl.col("row") > 0)

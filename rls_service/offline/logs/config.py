@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from rls_service.offline.linear import lstsq
+from rls_service.offline.logs.result import LogFit
+from rls_service.offline.regressors import regressor_matrix
 from rls_service.spec import Spec, parse_spec
 from rls_service.spec.options import RESETS, TRACKING
-
-from .fit_batch import BatchFit
 
 # What the fit is worth, in samples for each parameter, to an estimator whose memory is not a fixed count.
 _SAMPLES_A_PARAMETER = 10
@@ -20,14 +21,30 @@ _OPENING = """\
 _WITHOUT_TRACKING = "# It never forgets. For a plant that changes, fit again with --forgetting auto.\n"
 
 
-def starting_point(batch: BatchFit, estimator: Any = None) -> tuple[np.ndarray, np.ndarray, int]:
-    """θ, P and the rows behind them: the estimator's if one is given, else the batch fit's."""
-    fit = batch.fit
+def starting_point(
+    result: LogFit, settings: dict[str, Any], estimator: Any
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """θ, P and the rows behind them: the batch fit's, or those of the estimator that ran beside it."""
+    fit = result.fit
     if fit.dependent:
         raise ValueError(f"no config was written: the data don't determine {', '.join(fit.dependent)}")
-    if estimator is not None:
+    # Another method than the batch fit's is asked for because that one doesn't suit the data.
+    if "model" in settings:
         return estimator.theta, estimator.P, max(int(estimator.memory), 1)
-    return fit.theta, batch.unit_covariance(), fit.rows
+    return fit.theta, _unit_covariance(result), fit.rows
+
+
+def _unit_covariance(result: LogFit) -> np.ndarray:
+    """The fit's P: the covariance of θ if the noise had variance 1."""
+    fit, held = result.fit, result.held
+    if result.structure is None:
+        return fit.P
+    n, variance = len(result.structure.names), np.ravel(fit.noise_variance)[0]
+    if variance > 0:
+        return fit.covariance.reshape(-1, n, n)[0] / variance
+    # An exact fit has no covariance to divide, so P comes from the regressors themselves.
+    again = lstsq(regressor_matrix(result.structure, held.x, held.y), held.y)
+    return again.P * again.rows / fit.rows
 
 
 def config_text(name: str, spec: Spec, theta: np.ndarray, P: np.ndarray, rows: int) -> str:

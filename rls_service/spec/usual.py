@@ -1,0 +1,46 @@
+"""The usual estimator for some columns of a log, and the orders asked of them."""
+
+from typing import Any
+
+from . import SPECS, Spec, parse_spec
+
+
+def spec_for(
+    x_names: list[str],
+    outputs: int,
+    orders: dict[str, Any] | None,
+    intercept: bool,
+    settings: dict[str, Any],
+    sample_time: float | None = None,
+) -> Spec:
+    """The usual estimator for these orders (None for a static model), under the user's settings."""
+    description: dict[str, Any]
+    if orders is None:
+        names = x_names + ["intercept"] * intercept
+        description = {
+            "model": "rls",
+            "n": len(names),
+            "names": names if len(set(names)) == len(names) else None,
+        }
+    else:
+        orders = {name: value for name, value in orders.items() if value or name == "nk"}
+        description = {"model": _model_for(orders), **orders}
+        kind = SPECS.get(str((description | settings)["model"]).lower())
+        unsaid = dict.fromkeys(("na", "nb", "nc", "nd"), 0) | {
+            "offset": intercept,
+            "sample_time": sample_time,
+        }
+        for name, value in unsaid.items():
+            if kind and name in kind.__struct_fields__:
+                description.setdefault(name, value)
+    if outputs > 1:
+        description["outputs"] = outputs
+    if "count" in settings:
+        raise ValueError("a file feeds one estimator, not a bank: leave out count")
+    return parse_spec(description | settings)
+
+
+def _model_for(orders: dict[str, Any]) -> str:
+    if "nf" in orders:
+        return "bj" if "nc" in orders or "nd" in orders else "oe"
+    return "gls" if "nd" in orders else "armax" if "nc" in orders else "arx"

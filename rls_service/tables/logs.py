@@ -1,0 +1,78 @@
+"""Reading a file's rows as samples: the chosen columns in their parts, with time in seconds."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from rls_service.rows import SECONDS_IN, ColumnRoles, Rows
+
+from .options import ReadOptions
+from .table import Table, open_table
+
+# 1954 to 2119, as a spreadsheet counts days.
+_SPREADSHEET_DAYS = (20_000, 80_000)
+
+
+@contextmanager
+def open_log(
+    path: str, columns: ColumnRoles, options: ReadOptions | None = None, *, live: bool = False
+) -> Iterator["OpenLog"]:
+    """Like `open_table`, for chunks of `Rows`."""
+    wanted = [column for group in _groups(columns).values() for column in group]
+    with open_table(path, wanted, options, live=live) as table:
+        yield OpenLog(table, columns)
+
+
+def _groups(columns: ColumnRoles) -> dict[str, list[str]]:
+    """The columns by their part. The dashes keep time and weight apart from any field's name."""
+    singles = {"--time": columns.time, "--weight": columns.weight}
+    named = {part: [column] for part, column in singles.items() if column}
+    return {"x": columns.x or columns.u or [], "y": columns.y} | named | columns.fields
+
+
+class OpenLog:
+    """Iterate once, for its chunks. The names are the file's own, however the columns were chosen."""
+
+    def __init__(self, table: Table, columns: ColumnRoles) -> None:
+        self.columns, self.origin, self.notes = columns, table.origin, table.notes
+        # Told what is being done, and the share of the file that is read if that is known.
+        self.on_progress: Callable[[str, float | None], None] = lambda work, share: None
+        self._table = table
+        names = iter(table.names)
+        self._groups = {part: [next(names) for _ in group] for part, group in _groups(columns).items()}
+        self.x_names, self.y_names = self._groups["x"], self._groups["y"]
+        self.time_name = self._groups["--time"][0] if columns.time else None
+        self._seconds = SECONDS_IN[columns.time_unit] if columns.time_unit else None
+
+    def doing(self, work: str) -> None:
+        self.on_progress(work, None)
+
+    def __iter__(self) -> Iterator[Rows]:
+        table, (first, last) = self._table, self.columns.row_range()
+        edges = np.cumsum([len(group) for group in self._groups.values()])[:-1]
+        for chunk in table:
+            row = np.arange(table.rows - len(chunk), table.rows) + 1
+            kept = (first <= row) & (row <= last)
+            if kept.any():
+                parts = dict(zip(self._groups, np.hsplit(chunk[kept], edges), strict=True))
+                t, weight = (parts.pop(key)[:, 0] if key in parts else None for key in ("--time", "--weight"))
+                t = None if t is None else t * self._time_unit(t)
+                yield Rows(row[kept], parts.pop("x"), parts.pop("y"), t, weight, parts)
+            self.on_progress(f"{table.rows:,} rows", table.fraction_read())
+            if table.rows >= last:
+                return
+        if table.rows < first:
+            raise ValueError(f"--rows starts at {first:,}, but {table.origin} has {table.rows:,} rows")
+
+    def _time_unit(self, times: np.ndarray) -> float:
+        if self._seconds is None:
+            name = (self.time_name or "").lower()
+            if "date" in name and _SPREADSHEET_DAYS[0] < times[0] < _SPREADSHEET_DAYS[1]:
+                raise ValueError(
+                    f"column {self.time_name!r} holds numbers such as {times[0]:g}, which may be a "
+                    "spreadsheet's count of days: give --time-unit d, or another unit"
+                )
+            self._seconds = SECONDS_IN.get(re.split(r"[\s_/(\[]+", name.rstrip(")] "))[-1], 1.0)
+        return self._seconds
