@@ -11,7 +11,7 @@ from bokeh.models import ColumnDataSource
 from rls_service import offline
 from rls_service.model import Model
 from rls_service.playback import Trajectory
-from rls_service.report.page import Section, render
+from rls_service.report.page import PageSection, render
 from rls_service.rows import SECONDS_IN
 
 from .fit_summary import fact_rows, headline, parameter_rows
@@ -67,7 +67,7 @@ class _Plots:
         self._shared = {"x_range": plot.x_range}
         return plot
 
-    def data(self) -> Section:
+    def data(self) -> PageSection:
         columns = zip(
             self._result.y_names + self._result.x_names, [*self._held.y.T, *self._held.x.T], strict=True
         )
@@ -75,11 +75,11 @@ class _Plots:
             self._signals(name, {name: values}, 180) for name, values in list(columns)[:MOST_PLOTS_A_SECTION]
         ]
         extent = "" if self._result.all_held else f"The first {len(self._held):,} rows. "
-        return Section(
+        return PageSection(
             "Data", f"{extent}Drag to pan; the tools at a plot's edge zoom.", plots, len(plots) > 4
         )
 
-    def fit(self) -> Section:
+    def fit(self) -> PageSection:
         plots = []
         for i, name in enumerate(self._result.y_names):
             lines = {"measured": self._held.y[:, i]}
@@ -88,9 +88,9 @@ class _Plots:
                 simulated = self._check.simulated.reshape(self._held.y.shape)
                 lines["simulated from the input alone"] = simulated[:, i]
             plots.append(self._signals(name, lines, 320))
-        return Section("Fit", "Click an entry of the legend to hide its line.", plots)
+        return PageSection("Fit", "Click an entry of the legend to hide its line.", plots)
 
-    def parameters(self, trajectory: Trajectory, online: dict[str, Any]) -> Section:
+    def parameters(self, trajectory: Trajectory, online: dict[str, Any]) -> PageSection:
         rows, times, theta, stderr = map(np.array, zip(*trajectory.points, strict=True))
         position = self._position(rows, None if self._held.t is None else times) / self._unit
         names = [row[0] for row in parameter_rows({**online, "y": self._result.y_names})[1:]]
@@ -103,9 +103,9 @@ class _Plots:
             ", ".join(f"{key} = {value}" for key, value in trajectory.settings.items()) or "no forgetting"
         )
         caption = f"The online estimate ({options}), with its 95% interval."
-        return Section("Parameters over time", caption, plots, paired=True)
+        return PageSection("Parameters over time", caption, plots, paired=True)
 
-    def residuals(self) -> Section:
+    def residuals(self) -> PageSection:
         errors, outputs = self._held.y - self._predicted, len(self._result.y_names)
         check = self._check if self._result.structure else _whiteness(errors)
         plots = []
@@ -121,9 +121,9 @@ class _Plots:
                     figures.correlation(f"Its correlation with {input_name}", lags, cross, check.bound)
                 )
         caption = "A good model leaves white noise: 99% of its correlations then lie within the band."
-        return Section("Residual tests", caption, plots[:MOST_PLOTS_A_SECTION], paired=True)
+        return PageSection("Residual tests", caption, plots[:MOST_PLOTS_A_SECTION], paired=True)
 
-    def dynamics(self) -> Section:
+    def dynamics(self) -> PageSection:
         model, inputs, outputs = self._result.fit.model, self._result.x_names, self._result.y_names
         if not inputs:
             model, inputs = model.noise_model(), [f"noise of {name}" for name in outputs]
@@ -140,7 +140,7 @@ class _Plots:
         caption = (
             "A stable model has every pole inside the unit circle. A triangle marks one beyond the plot."
         )
-        return Section("Dynamics", caption, plots, paired=True)
+        return PageSection("Dynamics", caption, plots, paired=True)
 
 
 def _whiteness(errors: np.ndarray) -> offline.Validation | None:

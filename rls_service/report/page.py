@@ -58,7 +58,7 @@ thead { border-bottom: 1px solid #999; }
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     title: str
     caption: str
     plots: Sequence[Any]
@@ -73,7 +73,7 @@ def render(
     facts: Sequence[tuple[str, str]],
     warnings: Sequence[str],
     remarks: Sequence[str],
-    sections: Sequence[Section],
+    sections: Sequence[PageSection],
 ) -> str:
     """The page. `parameters` opens with a row of headings. Every string is shown as text, never as markup."""
     script, placeholders = components([plot for section in sections for plot in section.plots])
