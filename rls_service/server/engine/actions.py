@@ -111,7 +111,8 @@ def _parse(packed: bytes) -> Spec:
 
 
 def input_of(entry: Entry, request: Samples | requests.Predict) -> Any:
-    own, other = (request.u, request.phi) if entry.dynamic else (request.phi, request.u)
+    own = request.u if entry.dynamic else request.phi
+    other = request.phi if entry.dynamic else request.u
     if other is None and (own is None or request.x is None):
         return request.x if own is None else own
     field = entry.declared.input_field

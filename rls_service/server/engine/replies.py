@@ -40,11 +40,12 @@ class Replies:
         """After one sample, or after a block with these `innovations`. The entry keeps the last one's."""
         if type(innovation) is float:
             listed = type(request.x) is list or type(request.phi) is list
-            reply = _estimate(entry, request, not listed and is_binary(request))
-            reply.innovation = entry.innovation = innovation
+            reply = _estimate(entry, request, not listed and is_binary(request), innovation)
+            entry.innovation = innovation
         else:
             reply = _estimate_with_arrays(entry, request, innovation, innovations)
-        reply.gap = gap
+        if gap:  # Setting a reply's field costs as much as a call.
+            reply.gap = True
         self.outgoing.append((peer, encode(reply)))
         if self.hurried:
             self._held = entry, reply
@@ -97,7 +98,7 @@ class Replies:
         self.refuse(peer, id, {"error": code, "message": message[:_MAX_MESSAGE_LENGTH]})
 
 
-def _estimate(entry: Entry, request: Change, binary: bool) -> Reply:
+def _estimate(entry: Entry, request: Change, binary: bool, innovation: float | None = None) -> Reply:
     """The estimate as it stands, with the events that no earlier reply has told."""
     if entry.shapes is None or (members := members_of(request)) is None:
         members, shapes = None, entry.shapes
@@ -105,7 +106,7 @@ def _estimate(entry: Entry, request: Change, binary: bool) -> Reply:
     else:
         shapes = {"theta": [len(members), *entry.shapes["theta"][1:]]}
         k, theta, status, changes, resets = entry.estimator.brief(binary, members)
-    reply = Reply(True, k, theta, status, None, entry.t, shapes, None, None, members, request.id)
+    reply = Reply(True, k, theta, status, innovation, entry.t, shapes, None, None, members, request.id)
     if changes != entry.changes or resets != entry.resets:
         reply.events = ["change"] * (changes != entry.changes) + ["reset"] * (resets != entry.resets)
         entry.changes, entry.resets = changes, resets
