@@ -7,7 +7,6 @@ is a monitor's working state, and starts afresh in a release that keeps another 
 import itertools
 import math
 import os
-import tempfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +16,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rls_service import format_1
+from rls_service import atomic, format_1
 
 FORMAT = 2
 CORE = ("core", 1)  # a section's name and version
@@ -83,14 +82,8 @@ class Snapshot(NamedTuple):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the file whole or not at all, so that a crash never costs the previous one."""
-        target = Path(path).resolve()
-        with tempfile.TemporaryDirectory(dir=target.parent, prefix=".saving-") as folder:
-            draft = Path(folder, target.name)
-            with draft.open("wb") as file:
-                file.write(self.to_bytes())
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
+        with atomic.replacing(Path(path).resolve()) as file:
+            file.write(self.to_bytes())
 
 
 def _split(fields: Fields, values: bytes) -> Arrays:

@@ -8,16 +8,14 @@ shards-G/           one for each change of the number of shards; the highest G i
   I/address.json    where that process listens
 """
 
-import os
-import secrets
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
 
+from rls_service import atomic
 from rls_service.protocol.shards import ShardMap
 from rls_service.server import Config
-from rls_service.server.storage import records
 from rls_service.server.storage.records import StateError
 from rls_service.server.storage.store import SHARDS_PATTERN
 
@@ -26,7 +24,7 @@ FORMAT = 1
 T = TypeVar("T")
 
 
-class Layout(msgspec.Struct):
+class Manifest(msgspec.Struct):
     format: int
     shards: int
 
@@ -36,7 +34,7 @@ class Addresses(msgspec.Struct):
     shards: ShardMap
 
 
-class Run(msgspec.Struct, frozen=True):
+class ServiceRun(msgspec.Struct, frozen=True):
     """One start of a sharded service: all that any of its processes needs to know."""
 
     id: str
@@ -79,15 +77,15 @@ def generations(state: Path) -> list[Path]:
 
 
 def shard_count(generation: Path) -> int:
-    layout = read(generation / "layout.json", Layout)
-    if layout.format > FORMAT:
-        raise StateError(f"{generation} has format {layout.format}, and this release reads {FORMAT}")
+    manifest = read(generation / "layout.json", Manifest)
+    if manifest.format > FORMAT:
+        raise StateError(f"{generation} has format {manifest.format}, and this release reads {FORMAT}")
     stored = {path.name for path in generation.iterdir() if path.name.isdigit()}
-    if stored != set(map(str, range(layout.shards))):
+    if stored != set(map(str, range(manifest.shards))):
         raise StateError(
-            f"{generation} should hold shards 0 to {layout.shards - 1}: restore it from a backup"
+            f"{generation} should hold shards 0 to {manifest.shards - 1}: restore it from a backup"
         )
-    return layout.shards
+    return manifest.shards
 
 
 def read(path: Path, kind: type[T]) -> T:
@@ -98,8 +96,5 @@ def read(path: Path, kind: type[T]) -> T:
 
 
 def write(path: Path, value: object) -> None:
-    draft = path.with_name(f"{path.name}.{secrets.token_hex(4)}")
-    draft.write_bytes(msgspec.json.encode(value))
-    records.sync(draft)
-    os.rename(draft, path)
-    records.sync(path.parent)
+    with atomic.replacing(path) as file:
+        file.write(msgspec.json.encode(value))

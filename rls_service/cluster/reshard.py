@@ -12,12 +12,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from rls_service import atomic
 from rls_service.cluster import layout
 from rls_service.cluster.fence import Claim, copy_state, first_state, stored_files
-from rls_service.cluster.layout import Layout, Run
+from rls_service.cluster.layout import Manifest, ServiceRun
 from rls_service.protocol.shards import MAX_SHARDS, shard_of
 from rls_service.server import Config, Limits
-from rls_service.server.registry import Registry
+from rls_service.server.engine.registry import Registry
 from rls_service.server.storage import checkpoint, records
 from rls_service.server.storage.store import Store
 
@@ -29,7 +30,7 @@ def check_count(count: int) -> None:
         raise ValueError(f"--shards must be from 1 to {MAX_SHARDS}, not {count}")
 
 
-def begin_run(config: Config, count: int) -> Run:
+def begin_run(config: Config, count: int) -> ServiceRun:
     """Call it with the state folder locked."""
     state, run = Path(config.state).absolute(), secrets.token_hex(6)
     old = next(reversed(layout.generations(state)), None)
@@ -42,7 +43,7 @@ def begin_run(config: Config, count: int) -> Run:
     layout.write(current / "run.json", run)
     for folder in outdated:
         shutil.rmtree(folder, ignore_errors=True)
-    return Run(run, str(current), count, config)
+    return ServiceRun(run, str(current), count, config)
 
 
 def _rebuild(state: Path, old: Path | None, old_count: int, count: int) -> None:
@@ -64,12 +65,11 @@ def _rebuild(state: Path, old: Path | None, old_count: int, count: int) -> None:
         for index in range(count):
             _gather(scratch / str(index), header, first_state(draft / str(index)))
         shutil.rmtree(scratch)
-        layout.write(draft / "layout.json", Layout(layout.FORMAT, count))
+        layout.write(draft / "layout.json", Manifest(layout.FORMAT, count))
     except BaseException:
         shutil.rmtree(draft, ignore_errors=True)
         raise
-    draft.rename(state / f"shards-{int(old.name[-10:]) + 1 if old else 1:010d}")
-    records.sync(state)
+    atomic.publish(draft, state / f"shards-{int(old.name[-10:]) + 1 if old else 1:010d}")
     if old is None:
         for file in stored_files(state):
             file.unlink()
@@ -100,7 +100,7 @@ def _gather(dealt: Path, header: bytes, target: Path) -> None:
     with _store(target, registry) as store:
         store.open(sync_always=False, edited=True)
     for folder in target.parents[:2]:
-        records.sync(folder)
+        atomic.sync(folder)
 
 
 @contextlib.contextmanager

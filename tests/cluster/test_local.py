@@ -10,16 +10,16 @@ import urllib.request
 import pytest
 import zmq
 
+from rigs.servers import ANY_PORT, PATIENCE, wait_until
+from rigs.shards import NAMES, SPEC, Load, Sharded, roomy_endpoint
 from rls_service.cli import main
 from rls_service.client import AsyncClient, AsyncSubscriber, Client, ServiceError, Subscriber
-from rls_service.cluster.layout import Run, generations, read
+from rls_service.cluster.layout import ServiceRun, generations, read
 from rls_service.cluster.process import Order, ShardProcess
 from rls_service.cluster.settings import for_shard
 from rls_service.protocol import keys
 from rls_service.protocol.shards import shard_of
 from rls_service.server import Config
-from tests.cluster.harness import NAMES, SPEC, Load, Sharded, roomy_endpoint
-from tests.servers import ANY_PORT, PATIENCE, wait_until
 
 PHI = [1.0, 2.0, 3.0, 4.0]
 ON = {shard_of(name, 2): name for name in NAMES}
@@ -153,7 +153,7 @@ def test_a_replaced_shard_acknowledges_nothing(start_shards, tmp_path, connect):
                 list(subscriber)
             stale.send("update", name=ON[0], phi=PHI, y=1e6)
             folder = generations(tmp_path / "state")[-1]
-            run = Run(read(folder / "run.json", str), str(folder), 2, Config(bind=ANY_PORT))
+            run = ServiceRun(read(folder / "run.json", str), str(folder), 2, Config(bind=ANY_PORT))
             successor = ShardProcess(Order(run, 0))
             load.send(5)
             load.check()

@@ -7,17 +7,18 @@ import shutil
 
 import pytest
 
+from rigs.servers import ANY_PORT, PATIENCE
+from rigs.shards import Load
 from rls_service.client import Client
 from rls_service.cluster import fence
 from rls_service.cluster.fence import Claim
 from rls_service.cluster.reshard import begin_run
 from rls_service.protocol.shards import shard_of
 from rls_service.server import Config, Limits, Server
-from rls_service.server.registry import Registry
+from rls_service.server.engine.registry import Registry
 from rls_service.server.storage.records import StateError
 from rls_service.server.storage.store import Store
-from tests.cluster.harness import Load
-from tests.servers import ANY_PORT, PATIENCE, ThreadServer
+from tests.servers import ThreadServer
 
 
 def contents(registry):
@@ -72,7 +73,7 @@ def test_a_crash_at_any_step_of_a_change_loses_nothing(learned, tmp_path, monkey
 
     monkeypatch.setattr(os, "fsync", lambda _: None)
     with monkeypatch.context() as patch:
-        for name in ("rename", "unlink", "link"):
+        for name in ("rename", "replace", "unlink", "link"):
             patch.setattr(os, name, after_an_image(getattr(os, name)))
         begin_run(config, 3)
     assert len(images) > 10

@@ -3,11 +3,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.linalg import block_diag
 
+from rigs.servers import PATIENCE
 from rls_service import Bank, Fusion
 from rls_service.client import Client, Subscriber
 from rls_service.estimators import restore
 from rls_service.server.config import load_config
-from tests.servers import PATIENCE
 
 THETA = np.array([1.0, -2.0, 0.5])
 

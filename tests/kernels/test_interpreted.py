@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from rigs import ROOT
 from rls_service import Bank
 from rls_service.estimators.recipes import method_for
 from rls_service.kernels.native import interpreted
@@ -16,7 +17,6 @@ from rls_service.kernels.native.state import Form
 from rls_service.spec import parse_spec
 from tests.estimators.cases import CASES
 from tests.estimators.test_contract import fresh, run
-from tests.servers import ROOT
 
 ROWS = 70
 

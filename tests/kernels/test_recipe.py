@@ -5,13 +5,13 @@ import copy
 import numba
 import pytest
 
+from rigs import ROOT
 from rls_service.estimators.recipes import method_for
 from rls_service.kernels.native import assumptions
 from rls_service.kernels.native.layout import Layout
 from rls_service.kernels.native.program import Program
 from rls_service.kernels.native.recipe import Phase, Recipe
 from rls_service.spec import parse_spec
-from tests.servers import ROOT
 
 pytestmark = pytest.mark.quick
 

@@ -7,7 +7,7 @@ import pytest
 import zmq
 
 from rls_service.protocol.replies import encode
-from rls_service.server import journal
+from rls_service.server.engine import journal
 from rls_service.server.storage import checkpoint
 
 ZERO, HALF, ONE, THREE, SIX = (bytes.fromhex(x.ljust(16, "0")) for x in ("", "3fe", "3ff", "4008", "4018"))
@@ -77,7 +77,7 @@ def test_the_folder_left_by_a_crash_after_that_conversation(start_server, connec
         (journal.Gap("m"), b"\x92\xa3gap\xa1m"),
         (journal.Seen("m", "p", 1), b"\x94\xa4seen\xa1m\xa1p\x01"),
         (
-            journal.State(name="m", snapshot=b"S", t=None, producer="p", seq=1),
+            journal.BlockState(name="m", snapshot=b"S", t=None, producer="p", seq=1),
             b"\x96\xa5state\xa1m\xc4\x01S\xc0\xa1p\x01",
         ),
         (

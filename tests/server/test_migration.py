@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_allclose
 
+from rigs.samples import regression
+from rigs.servers import PATIENCE
+from rigs.shards import Sharded
 from rls_service import Client
 from rls_service.server.storage.recording import rerun
-from tests.cluster.harness import Sharded
-from tests.samples import regression
-from tests.servers import PATIENCE
 
 STORED = Path(__file__).with_name("format_1_fleet")
 HELD = json.loads((STORED / "held.json").read_text())

@@ -11,12 +11,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from rigs.samples import SPEC, local, regression
+from rigs.servers import PATIENCE, wait_until
 from rls_service import Client, ServiceError
 from rls_service.server import Limits
 from rls_service.server.storage import log
 from rls_service.server.storage.records import HEADER_BYTES, Reader, StateError
-from tests.samples import SPEC, local, regression
-from tests.servers import PATIENCE, wait_until
 
 
 def crash_copy(state, name="crashed"):
@@ -283,3 +283,12 @@ def test_an_impossible_state_is_kept_aside_and_the_others_are_served(start_serve
         client.delete("spoilt")
         client.create("spoilt", SPEC)
         assert client.update("spoilt", [1.0, 2.0, 3.0], 4.0).k == 1
+
+
+def test_refused_changes_take_no_room_in_the_log(server, wire):
+    wire.ask("create", name="motor", spec=SPEC)
+    wrong = {"name": "motor", "phi": bytes(8 * 1001), "y": bytes(8)}
+    for op in ("update", "run") * 50:
+        assert wire.ask(op, **wrong)["error"] == "bad_request"
+    assert server.engine.journal.held == 0
+    assert max(path.stat().st_size for path in server._store.folder.glob("log-*")) < 100_000

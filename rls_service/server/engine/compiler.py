@@ -1,0 +1,85 @@
+"""Compiling and building estimators away from the loop.
+
+Compiling holds the interpreter's lock for seconds, so another process does it and fills the cache on
+disk. Loading from that cache is short enough for a thread.
+"""
+
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Generator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import msgpack
+
+from rls_service import estimators
+from rls_service.server.engine.actions import new_estimator
+from rls_service.snapshot import Snapshot
+from rls_service.spec import Spec, parse_spec
+
+log = logging.getLogger(__name__)
+
+_QUICK_BYTES = 256 * 1024
+_QUICK_SPECS = 256
+
+
+class Compiler:
+    def __init__(self, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._thread = ThreadPoolExecutor(1, "compiler")
+        self._child: subprocess.Popen[bytes] | None = None
+        self._closed = False
+        self._quick: set[Spec] = set()
+
+    def is_quick(self, spec: Spec) -> bool:
+        """Whether the loop may build this itself. For a new spec, even working out its size takes a while."""
+        return spec in self._quick
+
+    def aside(self, function: Callable[..., Any], *arguments: Any) -> Generator[Future[Any], None, Any]:
+        """A job's step that calls a function on the compiler's thread. The loop is woken when it returns."""
+        future = self._thread.submit(function, *arguments)
+        future.add_done_callback(lambda _: self._wake())
+        yield future
+        return future.result()
+
+    def close(self) -> None:
+        self._closed = True
+        if self._child is not None:
+            self._child.kill()
+        self._thread.shutdown(cancel_futures=True)
+
+    def build(self, spec: Spec, snapshot: Snapshot | None) -> Any:
+        """Make an estimator, compiling if need be. It is for `aside`."""
+        if not estimators.is_prepared(spec):
+            self._compile(spec.to_dict())
+            if self._closed:
+                return None
+            estimators.prepare(spec)
+        if estimators.memory_needed(spec) <= _QUICK_BYTES:
+            if len(self._quick) >= _QUICK_SPECS:
+                self._quick.clear()
+            self._quick.add(spec)
+        return new_estimator(spec, snapshot)
+
+    def _compile(self, spec: dict[str, Any]) -> None:
+        log.info("compiling or loading the code for a new kind of %s estimator", spec["model"])
+        # -P keeps the working folder off the child's path: it imports what this process imports.
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__} as compiler; compiler.compile_from_stdin()"],
+            stdin=subprocess.PIPE,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+            start_new_session=True,
+        )
+        if self._closed:
+            self._child.kill()
+        self._child.communicate(msgpack.packb(spec))
+        if self._child.returncode and not self._closed:
+            raise RuntimeError(f"the compiling process ended with status {self._child.returncode}")
+
+
+def compile_from_stdin() -> None:
+    """The child process."""
+    os.nice(10)
+    estimators.prepare(parse_spec(msgpack.unpackb(sys.stdin.buffer.read())))
