@@ -48,6 +48,8 @@ def _from_python(value: Any, name: str, flags: bool = False) -> Array:
     except ValueError:
         raise ValueError(f"{name} has rows of different lengths") from None
     for kind in set(map(type, cells.reshape(-1))) - ({type(None)} if cells.ndim else set()):
+        if kind is np.ndarray and not any(map(np.ndim, cells.flat)):
+            return numbers(np.array(value), name, flags)
         if issubclass(kind, list | tuple | np.ndarray):
             raise ValueError(f"{name} has rows of different lengths")
         if not issubclass(kind, abstract.Real | Decimal | np.bool_) or (kind is bool and not flags):

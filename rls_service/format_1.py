@@ -1,7 +1,6 @@
 """The migration from stored format 1, which kept the monitors' working state beside what was learned.
 
-Snapshots, checkpoints, logs and recordings all come through here. The guard and the monitor keep their state,
-so that a plant at rest stays held. The other sections start afresh.
+Snapshots, checkpoints, logs and recordings all come through here. Each array goes to its section.
 """
 
 from rls_service.arrays import Array
@@ -9,6 +8,7 @@ from rls_service.arrays import Array
 # The arrays that mean the same in format 2. An estimator has those of its own model and options.
 _LEARNED = """
     samples rejected changes resets outliers frozen forgetting growth undetermined theta U d diffuse
+    diffuse_scale
     worth weight_sum weight_squares residual_squares freedom changes_answered clock late_samples
     free_theta binding window_taken window_age window_count window_squares window_peak window_least_d
     window_weights window_y window_phi lag_rows ring lag_time prefilter_row prefilter_y prefilter_phi
@@ -22,11 +22,34 @@ _NEW_NAMES = {name: name for name in _LEARNED.split()} | {
     "descent_late": "late_samples",
 }
 _CARRIED = {
-    ("latest", 1): """
-        damping innovation verdict
+    ("auto", 1): """
+        boost boost_slope last_f motion shadow wins
+    """,
+    ("channel dissent", 1): """
+        dissent
+    """,
+    ("colour", 1): """
+        colour_samples dormant_worth smoothed_power step_once step_power step_twice
+    """,
+    ("evidence", 1): """
+        findings heard heard_e heard_e_lagged heard_f heard_f_lagged heard_fe heard_fe_lagged
+        heard_last_f heard_level heard_y
+    """,
+    ("gaps", 1): """
+        recovering unbroken usual_unbroken
+    """,
+    ("gradient watch", 1): """
+        fresh_power fresh_reach idle previous_energy progress watched_count watched_errors
+        watched_outputs watched_power watched_score watched_sum watched_weight
     """,
     ("guard", 1): """
         ceiling earlier_power gate limit listening power
+    """,
+    ("input test", 1): """
+        input_correlations recent_residuals
+    """,
+    ("latest", 1): """
+        damping innovation verdict
     """,
     ("monitor", 1): """
         alarm_scale burst changing colour heat idle_reviews input_colour last_fitted_residual
@@ -34,9 +57,21 @@ _CARRIED = {
         pending_squares recent_variance reviews rounding_variance shift_down shift_up strained
         usual_reviews usual_variance
     """,
-    ("evidence", 1): """
-        findings heard heard_e heard_e_lagged heard_f heard_f_lagged heard_fe heard_fe_lagged
-        heard_last_f heard_level heard_y
+    ("outliers", 1): """
+        dissent_run outlier_rate unconfirmed wariness
+    """,
+    ("resets", 1): """
+        opened
+    """,
+    ("rest", 1): """
+        repeated_share still_samples
+    """,
+    ("settling", 1): """
+        epoch_lagged epoch_length epoch_residual epoch_rested epoch_samples epoch_squares
+        epoch_theta epoch_variance epoch_worth last_move proven recent_power
+    """,
+    ("start", 1): """
+        kept_for kept_rows kept_theta
     """,
 }
 

@@ -30,7 +30,12 @@ each_way = pytest.mark.parametrize("way", WAYS_IN.values(), ids=WAYS_IN)
 @each_way
 @pytest.mark.parametrize(
     "y",
-    [[2, 4, None, 8], pd.Series([2, 4, None, 8], dtype="Int64"), np.ma.masked_equal([2, 4, 0, 8], 0)],
+    [
+        [2, 4, None, 8],
+        pd.Series([2, 4, None, 8], dtype="Int64"),
+        np.ma.masked_equal([2, 4, 0, 8], 0),
+        [2, np.array(4.0), np.nan, 8],
+    ],
     ids=type,
 )
 def test_every_kind_of_null_is_missing(way, y):

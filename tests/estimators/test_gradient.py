@@ -261,3 +261,9 @@ def test_a_first_regressor_of_zeros_is_a_sample_that_moves_nothing(options):
     assert estimator.update([0.0, 0.0, 0.0], 0.5) == 0.5
     assert (estimator.samples, estimator.rejected, estimator.status) == (1, 0, "warming_up")
     assert_array_equal(estimator.theta, 0)
+
+
+def test_a_clock_set_back_by_less_than_the_memory_is_followed():
+    (phi, y), est = base(140), Gradient(3, rule="integral", gain=1, continuous=True, memory_seconds=200)
+    est.update(phi[0], y[0], t=150)
+    assert_allclose(est.run(phi, y, t=np.arange(140.0)).theta, THETA, atol=0.05)

@@ -40,7 +40,7 @@ def test_the_sections_hold_what_their_versions_say():
 
 def test_the_core_is_small():
     core = by_section(RLS(4).snapshot())[CORE]
-    assert sum(array.size for array in core.values()) <= 32
+    assert sum(array.size for array in core.values()) <= 36
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -79,6 +79,21 @@ def test_a_migrated_fit_goes_on_as_if_it_had_never_been_stored(name):
     whole = fresh(case)
     assert_allclose(run(migrated, case, slice(137, None)).theta, run(whole, case).theta, atol=1e-9)
     assert_allclose(migrated.P, whole.P, rtol=1e-7, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["armax", "els", "gls", "oe", "bj"])
+def test_a_migrated_start_does_not_throw_away_what_it_has_learned(name):
+    estimator = load(HERE / "format_1" / f"{name}.snapshot")
+    memory = estimator.memory
+    run(estimator, CASES[name], slice(137, 142))
+    assert estimator.memory > memory
+
+
+def test_a_migrated_fit_still_tells_rounding_from_a_new_direction():
+    """Its fourth regressor is 0.3 times the second plus 0.7 times the third."""
+    estimator = load(HERE / "format_1_resting" / "dependent.snapshot")
+    estimator.update([1, 0, 0, 0], 3.01)
+    assert_allclose(estimator.theta, [3, 1, 2, 0], atol=0.01)
 
 
 @pytest.mark.parametrize("name", ["forgetting", "auto", "timed", "resets", "bank"])

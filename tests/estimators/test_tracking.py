@@ -198,3 +198,12 @@ def test_periodic_resets_to_a_prior_pause_at_rest():
     estimator = RLS(3, P0=100, reset_every=300)
     assert_allclose(estimator.run(phi, y).theta, THETA, atol=0.03)
     assert estimator.status == "unexcited"
+
+
+def test_time_spent_frozen_is_forgotten_too():
+    estimator, (phi, y) = RLS(3, memory_seconds=50), base(1010, 1, -THETA)
+    estimator.run(*base(500), t=np.arange(500))
+    estimator.freeze()
+    estimator.run(phi[500:1000], y[500:1000], t=np.arange(500, 1000))
+    estimator.resume()
+    assert_allclose(estimator.run(phi[1000:], y[1000:], t=np.arange(1000, 1010)).theta, -THETA, rtol=0.7)

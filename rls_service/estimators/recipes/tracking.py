@@ -72,12 +72,14 @@ def _add_forgetting(recipe: Recipe, spec: Spec) -> None:
         recipe.fields += outliers.FIELDS
     if spec.memory_seconds is not None:
         add_clock(recipe, spec.memory_seconds, None)
-        recipe.add(Phase.SCREEN, clock.forget_over_gap)
+        recipe.add(Phase.GAP, clock.forget_over_gap)
 
 
 def add_clock(recipe: Recipe, memory_seconds: float | None, usual_interval: float | None) -> None:
     recipe.settings |= {"keeps_time": True, "needs_time": TIME_OPTIONAL if usual_interval else TIME_REQUIRED}
     recipe.constants |= {"memory_seconds": memory_seconds or 0.0, "usual_interval": usual_interval or 0.0}
+    # A late sample still informs least squares, but gives a gradient law no time to move.
+    recipe.constants["straggling"] = (memory_seconds or 0.0) * recipe.factored
     recipe.fields += clock.FIELDS
     recipe.add(Phase.AGE, clock.read_clock)
     recipe.add(Phase.TRACK, clock.set_clock)

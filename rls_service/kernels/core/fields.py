@@ -63,13 +63,11 @@ COMMON = (
     scratch("gain", "n"),  # K = gain · damping
 )
 
-START = Section("start", 1)  # what keeps the first samples exact
-
 # P = U·diag(d)·Uᵀ, with U unit upper triangular. A diffuse pivot, whose d is infinite, holds 0.
 FACTORS = (
     learned("d", "n", limits=NONNEGATIVE),
     learned("diffuse", "n"),
-    START.state("diffuse_scale", "n"),  # the largest squared terms of f while the pivot was diffuse
+    learned("diffuse_scale", "n"),  # the largest squared terms of f while the pivot was diffuse
     scratch("f", "n"),  # Uᵀφ
     scratch("aged", "n"),  # d after forgetting
     scratch("spread", "n"),  # Bierman's v = w·d·f

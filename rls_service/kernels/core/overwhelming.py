@@ -6,10 +6,9 @@ weighted mean of the old row and the new (Gentleman's form of a Givens rotation)
 Inverting costs O(n³), so it serves only such samples, and a small estimator's first n.
 """
 
-from ..native.fields import settings
+from ..native.fields import Section, settings
 from ..native.jit import inline
 from ..native.state import State
-from .fields import START
 from .update import OVERWHELMING, update_pivots
 
 # If several tiny regressors grow at once, several such samples come in a row, and inverting back in between
@@ -19,6 +18,7 @@ KEPT_UP_TO = 16
 
 settings("kept_size", "kept_cells")
 
+START = Section("start", 1)
 FIELDS = (
     START.state("kept_for"),
     START.state("kept_rows", "kept_cells"),

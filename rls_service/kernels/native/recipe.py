@@ -26,6 +26,7 @@ class Phase(IntEnum):
     OWN_UPDATE = auto()  # for a method that doesn't take a sample as one row of least squares
     # With the innovation and f known. It may lower the weight, or discard information.
     SCREEN = auto()
+    GAP = auto()
     # After every sample. `s.updated` tells whether it reached θ.
     STEP = auto()  # finish or measure θ's step, while the gain is still this sample's
     TRACK = auto()  # forget by other means than λ
@@ -58,9 +59,7 @@ class Recipe:
         """The three lists that the step runs through."""
         lists: dict[str, list[Stage]] = {"before": [], "screens": [], "after": []}
         for phase, stages in self.phases.items():
-            lists["before" if phase < Phase.SCREEN else "after" if phase > Phase.SCREEN else "screens"] += (
-                stages
-            )
+            lists["before" if phase < Phase.SCREEN else "after" if phase > Phase.GAP else "screens"] += stages
         return lists
 
 

@@ -18,6 +18,7 @@ LONG_STEP = 1.1  # growth that the guard's ceilings can't be expected to leave r
 
 switches("keeps_time")
 constant("memory_seconds", only_if="keeps_time")  # 0 if nothing is forgotten by the clock
+constant("straggling")  # how late a sample may be without a doubt about the clock
 constant("usual_interval")  # what stands in for a missing time; 0 if nothing does
 
 FIELDS = (
@@ -49,9 +50,9 @@ def forget_over_gap(s: State) -> int:
 
 
 def set_clock(s: State) -> int:
-    """The time of a missing sample, or of one that only filled lags, is left for the next to account for."""
-    if (s.updated or s.frozen or s.weight == 0.0) and abs(s.time) < LARGEST_TIME:
-        s.late_samples = s.late_samples + 1.0 if s.time < s.clock - s.memory_seconds else 0.0
+    """The time of a missing, frozen or lag-filling sample is left for the next update to forget."""
+    if (s.updated or s.weight == 0.0 or (s.frozen and not s.memory_seconds)) and abs(s.time) < LARGEST_TIME:
+        s.late_samples = s.late_samples + 1.0 if s.time < s.clock - s.straggling else 0.0
         if not s.time < s.clock or s.late_samples >= CLOCK_SET_AFTER:
             s.clock, s.late_samples = s.time, 0.0
     return 0

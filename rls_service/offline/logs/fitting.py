@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from rls_service.checks import positive
 from rls_service.offline.logs.batch import BatchFit
 from rls_service.offline.logs.result import LogFit
 from rls_service.offline.logs.wanted import WantedModel
@@ -43,8 +44,14 @@ def fit_log(
     counted from 1. Each keyword but `options`, which says how to read the file, is the option of
     `rls-service fit` with that name, and errors and warnings spell it as the option.
     """
-    from rls_service.tables.logs import open_log  # It loads polars, which the other fits don't need.
+    # These load polars, which the other fits don't need.
+    from rls_service.tables import ReadOptions
+    from rls_service.tables.logs import open_log
 
+    if not isinstance(options, ReadOptions | None):
+        raise TypeError(f"options must be a ReadOptions, not {type(options).__name__}")
+    if sample_time is not None:
+        positive("sample_time", sample_time)
     orders = {"na": na, "nb": nb, "nk": nk, "nc": nc, "nd": nd, "nf": nf}
     given = {name: order for name, order in orders.items() if order is not None}
     wanted = WantedModel(given, intercept, criterion, sample_time, remove_means)
