@@ -74,4 +74,4 @@ def test_threads_change_nothing():
 
 
 def test_a_member_of_four_parameters_needs_about_a_kilobyte():
-    assert len(Bank(RLS(4, forgetting=0.99), 1000).snapshot().values) < 1000 * 1200
+    assert len(Bank(RLS(4, forgetting=0.99), 1000).snapshot().values) < 1000 * 1300

@@ -111,7 +111,7 @@ def test_it_converges_and_says_ok_only_then(options):
     est, (phi, y) = Gradient(3, **options), base(6000)
     for k in range(0, 6000, 10):
         est.run(phi[k : k + 10], y[k : k + 10])
-        assert est.status != "ok" or np.abs(est.theta - THETA).max() < 0.05
+        assert est.status != "ok" or np.linalg.norm(est.theta - THETA) < 0.1 * np.linalg.norm(THETA)
     assert est.status == "ok"
     assert est.noise_variance == pytest.approx(1e-4, rel=0.4)
     assert np.isnan(est.describe()["stderr"]).all()

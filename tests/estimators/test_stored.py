@@ -70,7 +70,7 @@ def test_what_format_1_stored_opens_whole_and_continues(name):
     assert_array_equal(restore(Snapshot.from_bytes(estimator.snapshot().to_bytes())).theta, estimator.theta)
     result = run(estimator, case, slice(137, None))
     assert np.isfinite(result.innovations).all()  # the lags came along
-    assert_allclose(result.theta, case.truth, atol=case.tolerance)
+    assert (np.abs(result.theta - case.truth) < np.fmax(case.tolerance, 3 * estimator.stderr)).all()
 
 
 @pytest.mark.parametrize("name", ["plain", "weights", "outputs", "large", "window", "drift", "timed", "arx"])

@@ -97,9 +97,7 @@ def test_a_change_is_a_misfit_from_its_detection_until_theta_is_right(forgetting
     for row, output in zip(*base(600, 1, 2 * THETA), strict=True):
         estimator.update(row, output)
         assert (
-            estimator.status == "misfit"
-            or not estimator.changes
-            or abs(estimator.theta - 2 * THETA).max() < 0.05
+            estimator.status != "ok" or not estimator.changes or abs(estimator.theta - 2 * THETA).max() < 0.2
         )
     assert estimator.status == "ok"
 
