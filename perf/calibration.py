@@ -6,6 +6,7 @@ python -m perf.calibration
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.signal import lfilter
 
 from rls_service import RLS, Bank
 
@@ -36,6 +37,30 @@ def coverage(options: dict, rows: int, reset_after: int = 0, members: int = 3000
     (phi,), (y,) = _samples(rng, 1, members)
     (low, high), (least, most) = bank.confidence_interval(), bank.prediction_interval(phi)
     return float(np.mean((low <= 1) & (high >= 1))), float(np.mean((least <= y) & (y <= most)))
+
+
+def _slow(rng: np.random.Generator, pole: float, *shape: int) -> np.ndarray:
+    white = rng.standard_normal((shape[0] + 500, *shape[1:]))
+    return lfilter([np.sqrt(1 - pole**2)], [1, -pole], white, axis=0)[500:]
+
+
+# For each kind of noise: how slow the regressors are, and the noise given the first of them.
+NOISES = {
+    "coloured, ρ = 0.7": (0.8, lambda rng, x: _slow(rng, 0.7, *x.shape)),
+    "coloured, ρ = 0.95": (0.95, lambda rng, x: _slow(rng, 0.95, *x.shape)),
+    "in proportion to a regressor": (0.0, lambda rng, x: abs(x) * rng.standard_normal(x.shape)),
+    "Student's t, 3 degrees": (0.0, lambda rng, x: rng.standard_t(3, x.shape)),
+}
+
+
+def coverage_under(noise: str, options: dict, rows: int, members: int = 1000) -> float:
+    """The share of 95% confidence intervals that hold, for a constant and three regressors."""
+    rng, bank, (pole, draw) = np.random.default_rng(rows), Bank(RLS(N, **options), members), NOISES[noise]
+    phi = _slow(rng, pole, rows, members, N)
+    phi[..., -1] = 1
+    bank.run(phi, phi.sum(axis=2) + 0.1 * draw(rng, phi[..., 0]))
+    low, high = bank.confidence_interval()
+    return float(np.mean((low <= 1) & (high >= 1)))
 
 
 def false_alarms(options: dict, members: int = 256, rows: int = 40_000) -> tuple[float, float]:
@@ -70,6 +95,18 @@ def main(_: list[str]) -> None:
         for name, options in OPTIONS.items()
     )
     table("Coverage of 95% intervals in percent, and false alarms", header, rows)
+    rows = (
+        [
+            noise,
+            *(100 * coverage_under(noise, OPTIONS[name], rows) for name in OPTIONS for rows in (200, 5000)),
+        ]
+        for noise in NOISES
+    )
+    table(
+        "Coverage under other noise",
+        ["noise", *(f"{name}, {k}" for name in OPTIONS for k in (200, 5000))],
+        rows,
+    )
     table("Coverage after a reset", ["options", "10 later", "50", "200", "2,000"], _after_reset())
 
 

@@ -32,7 +32,7 @@ def ours(scenario: Scenario, forgetting: float | str) -> np.ndarray:
     return estimator.run(scenario.phi, scenario.y, history=True).theta
 
 
-def median_scores(seeds: Iterable[int]) -> Scores:
+def scores_by_seed(seeds: Iterable[int]) -> Scores:
     scores = defaultdict(list)
     for case in (case for seed in seeds for case in scenarios(seed)):
         hindsight = min(
@@ -41,7 +41,11 @@ def median_scores(seeds: Iterable[int]) -> Scores:
         runs = (classical(case, FORGETTING), ours(case, FORGETTING), ours(case, "auto"))
         textbook, guarded, auto = map(case.score, runs)
         scores[case.name, case.rests].append([textbook, guarded, hindsight, auto])
-    return {key: np.median(rows, axis=0) for key, rows in scores.items()}
+    return {key: np.array(rows) for key, rows in scores.items()}
+
+
+def median_scores(by_seed: Scores) -> Scores:
+    return {key: np.median(rows, axis=0) for key, rows in by_seed.items()}
 
 
 def ratios(scores: Scores) -> dict[str, float]:
@@ -57,16 +61,21 @@ def ratios(scores: Scores) -> dict[str, float]:
 
 
 def main(seeds: list[str]) -> None:
-    scores = median_scores(map(int, seeds or range(200, 209)))
+    chosen = list(map(int, seeds or range(500, 540)))
+    by_seed = scores_by_seed(chosen)
+    scores = median_scores(by_seed)
+    each = [ratios({key: rows[index] for key, rows in by_seed.items()}) for index in range(len(chosen))]
     header = ["scenario", "textbook", "guarded", "hindsight", "auto"]
     table(
         "Median error, in noise standard deviations",
         header,
         ([name, *row] for (name, _), row in scores.items()),
     )
-    table(
-        "Ratios", ["ratio", "found", "target"], ([*item, TARGETS[item[0]]] for item in ratios(scores).items())
+    rows = (
+        [name, found, TARGETS[name], float(np.percentile([one[name] for one in each], 95))]
+        for name, found in ratios(scores).items()
     )
+    table("Ratios", ["ratio", "of the medians", "target", "95th percentile of single seeds"], rows)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,8 @@ _HOMES = {
     "Bank": "estimators",
     "load": "estimators",
     "Status": "status",
+    "Reason": "trust",
+    "Trusted": "trust",
     "Client": "client",
     "Subscriber": "client",
     "AsyncClient": "client",

@@ -1,13 +1,13 @@
-"""The verdict that comes with every estimate."""
+"""The verdict that comes with every estimate, and the reasons for it."""
 
 from enum import StrEnum
 
 
 class Status(StrEnum):
     warming_up = "warming_up"  # too few samples to judge
-    ok = "ok"
-    unexcited = "unexcited"  # the data can't determine some parameters now, which are held
-    misfit = "misfit"  # the innovations are not white, or too large
+    ok = "ok"  # recent data confirm θ
+    unexcited = "unexcited"  # they can't tell
+    misfit = "misfit"  # they refute it
     frozen = "frozen"
 
 
@@ -15,3 +15,12 @@ class Status(StrEnum):
 STATUSES = tuple(Status)
 STATUS_NAMES = tuple(status.value for status in STATUSES)
 WARMING_UP, OK, UNEXCITED, MISFIT, FROZEN = map(float, range(len(STATUSES)))
+
+# What a review can find. Compiled code holds the sum of those that apply.
+CODES = (
+    *("too_few_samples", "settling"),
+    *("undetermined", "at_rest", "quiet", "no_variation", "too_noisy"),
+    *("changed", "systematic_error", "wrong_delay", "noise_above_stated", "against_bound"),
+)
+TOO_FEW, SETTLING, UNDETERMINED, AT_REST, QUIET, NO_VARIATION, TOO_NOISY = (2.0**bit for bit in range(7))
+CHANGED, SYSTEMATIC, WRONG_DELAY, ABOVE_STATED, AGAINST_BOUND = (2.0**bit for bit in range(7, len(CODES)))

@@ -19,6 +19,7 @@ Name = Annotated[str, typer.Argument(metavar="NAME", help="An estimator on the s
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 _MEMBERS_SHOWN = 10
+_REASONS_SHOWN = 5
 
 
 def list_estimators(
@@ -121,7 +122,8 @@ def _described(estimate: "Description") -> list[str]:
         outputs = [
             f"[{member}] {output}".removesuffix(" y1" * (len(outputs) == 1)) for member, output in pairs
         ]
-    lines = [f"{estimate.name} is {status_text(estimate.status).plain} at k = {estimate.k:,}.", ""]
+    lines = [f"{estimate.name} is {status_text(estimate.status).plain} at k = {estimate.k:,}."]
+    lines += [*(reason["message"] for reason in estimate.fields["reasons"][:_REASONS_SHOWN]), ""]
     lines += aligned(parameter_rows({"theta": theta, "stderr": stderr, "names": names, "y": outputs}))
     if members and members > _MEMBERS_SHOWN:
         lines.append(f"... and {members - _MEMBERS_SHOWN:,} more members, which --json shows")
@@ -131,6 +133,8 @@ def _described(estimate: "Description") -> list[str]:
             f"{value:.4g}" for value in np.ravel(estimate.noise_variance) ** 0.5
         )
         facts["unexcited"] = ", ".join(estimate.unexcited)
+        trusted = estimate.trusted
+        facts["trusted"] = "none yet" if trusted is None else f"the estimate at k = {trusted.k:,}"
         if estimate.forgetting != spec.get("forgetting", 1.0):
             facts["forgetting now"] = str(estimate.forgetting)
     for counter in ("rejected", "outliers", "changes", "resets"):

@@ -14,6 +14,7 @@ from ..kernels.native.memory import Memory
 from ..kernels.native.simd import LANES
 from ..spec import parse_spec
 from ..status import STATUS_NAMES
+from . import verdict
 from .estimator import Estimator
 from .readings import Readings
 from .recipes import method_for
@@ -103,6 +104,13 @@ class Bank(Estimator, model="bank"):
         k, changes, resets = (self._memory.read(name) for name in ("samples", "changes", "resets"))
         theta = theta.tobytes() if binary else theta.tolist()
         return int(k.max()), theta, statuses, int(changes.sum()), int(resets.sum())
+
+    def assurance(self, binary: bool = False, members: Any = None) -> tuple[Any, Any]:
+        chosen = None if members is None else self._chosen(members)
+        return (
+            verdict.plain_trusted(self._method, self._memory, binary, chosen),
+            verdict.plain_reasons(self._method, self._memory, chosen),
+        )
 
 
 def _cores() -> int:

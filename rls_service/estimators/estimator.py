@@ -221,7 +221,7 @@ def restore(snapshot: Snapshot, sized: bool = False) -> Estimator:
 
 def _usable_arrays(snapshot: Snapshot, method: Method) -> dict[str, Array]:
     """All of the core, and each other section that this release keeps in the same form."""
-    stored = snapshot.arrays()
+    stored = method.refitted(snapshot.arrays())
     usable: dict[str, Array] = {}
     versions = {section.name: section.version for section in snapshot.sections}
     for section in method.sections:

@@ -1,5 +1,6 @@
 """Reading an estimator: θ, its uncertainty, the verdict and the counters."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,7 +8,9 @@ import numpy as np
 from ..arrays import Array, by_name
 from ..kernels.native.memory import Memory
 from ..spec import Spec
-from ..status import FROZEN, STATUS_NAMES, STATUSES, UNEXCITED, WARMING_UP, Status
+from ..status import FROZEN, STATUS_NAMES, STATUSES, UNEXCITED, Status
+from ..trust import Trusted
+from . import verdict
 from .recipes import Method, uncertainty
 
 if TYPE_CHECKING:
@@ -23,6 +26,10 @@ def _counter(name: str, meaning: str) -> Any:
     return property(read, doc=meaning)
 
 
+def _no_bank_model(theta: Array, noise_variance: Any) -> "Model":
+    raise TypeError("a bank has a model for each member: use bank[index].model()")
+
+
 class Readings:
     """A bank's values have the members along a first axis. No array is changed by a later update."""
 
@@ -30,10 +37,11 @@ class Readings:
     _memory: Memory
     _cells: "memoryview[float]"
     _offsets: dict[str, int]
+    _assured: tuple[Any, tuple[Any, Any], Any] = (None, (None, None), None)
 
     samples = _counter("samples", "How many samples were taken: k.")
     rejected = _counter("rejected", "How many were missing: they held NaN or infinity, or would overflow.")
-    outliers = _counter("outliers", "How many were down-weighted as outliers.")
+    outliers = _counter("outliers", "How many were left out, or down-weighted, as outliers.")
     changes = _counter("changes", "How many changes of the plant were detected.")
     resets = _counter("resets", "How many times the covariance was reset.")
 
@@ -44,7 +52,7 @@ class Readings:
     @property
     def names(self) -> tuple[str, ...]:
         """The parameters' names, in θ's order."""
-        return self.spec.names or self.spec.default_names()
+        return self._method.names
 
     def _public(self, values: Array, *, outputs: bool = True) -> Any:
         """Drop the axes, of members and of outputs, that this estimator doesn't have."""
@@ -80,24 +88,23 @@ class Readings:
         """The recursion's matrix, for unit noise. Its diagonal is infinite where the data say nothing yet."""
         return self._public(self._unit_covariance(), outputs=False)
 
-    def _scaled(self, unit: Array) -> Array:
-        """σ²·Σw²/Σw times `unit`, for each output."""
-        read, variance = self._memory.read, self._method.noise_variance(self._memory)
-        # A quantised sensor at rest shows no noise, but what is held was learned with it.
-        holding = read("gate").any(axis=1, keepdims=True)
-        variance = np.where(holding, np.maximum(variance, read("usual_variance")), variance)
-        scale = variance * uncertainty.share(self._memory)[:, None]
-        scale, unit = scale.reshape(*scale.shape, *[1] * (unit.ndim - 1)), unit[:, None]
-        return np.where(np.isinf(unit), np.inf, scale * np.where(np.isinf(unit), 0.0, unit))
+    def _scales(self) -> Array:
+        """What turns P's roots into θ's standard errors: (members, outputs, n)."""
+        variance = self._method.noise_variance(self._memory) * uncertainty.share(self._memory)[:, None]
+        return np.sqrt(variance[..., None] * self._method.widening(self._memory)[0])
 
     @property
     def covariance(self) -> Array:
         """θ's covariance: (n, n), or (outputs, n, n)."""
-        return self._public(self._scaled(self._unit_covariance()))
+        unit, scales = self._unit_covariance()[:, None], self._scales()
+        finite = scales[..., None] * np.where(np.isinf(unit), 0.0, unit) * scales[..., None, :]
+        return self._public(np.where(np.isinf(unit), np.inf, finite))
 
     def _stderr(self) -> Array:
-        variances = (self._method.covariance_root(self._memory) ** 2).sum(axis=2)
-        return np.sqrt(self._scaled(np.where(self._method.undetermined(self._memory), np.inf, variances)))
+        roots = np.sqrt((self._method.covariance_root(self._memory) ** 2).sum(axis=2))
+        return np.where(
+            self._method.undetermined(self._memory)[:, None], np.inf, self._scales() * roots[:, None]
+        )
 
     @property
     def stderr(self) -> Array:
@@ -124,7 +131,7 @@ class Readings:
         """The last update's innovation over its expected size: about N(0, 1) while the model holds."""
         read = self._memory.read
         growth = 1 + uncertainty.share(self._memory) * (1 / read("damping") - 1)
-        residual = np.where(np.isnan(read("innovation")), np.nan, read("last_residual"))
+        residual = read("last_residual") / np.sqrt(read("damping"))[:, None] + 0 * read("innovation")
         with np.errstate(all="ignore"):
             return self._public(
                 residual / np.sqrt(self._method.noise_variance(self._memory) * growth[:, None])
@@ -154,13 +161,29 @@ class Readings:
         return Status.frozen if cells[offsets["frozen"]] else STATUSES[int(cells[offsets["verdict"]])]
 
     @property
+    def reasons(self) -> Any:
+        """Why the status is not `ok`: a tuple of `Reason`; for a bank, a list of them."""
+        reasons = verdict.reasons_by_member(self._method, self._memory)
+        return reasons if self._method.lead else reasons[0]
+
+    @property
+    def trusted(self) -> Trusted | None:
+        """The last estimate that the data confirmed, or None before the first."""
+        method = self._method
+        theta, stderr, k = verdict.trusted_arrays(method, self._memory)
+        if not k.any():
+            return None
+        model = partial(_no_bank_model if method.lead else method.model, noise_variance=np.nan)
+        return Trusted(
+            self._public(theta), self._public(stderr), k.astype(int) if method.lead else int(k[0]), model
+        )
+
+    @property
     def unexcited(self) -> Any:
         """The names of the parameters that the data can't determine now."""
-        verdict = self._memory.read("verdict")
-        doubted = (verdict == WARMING_UP) | (verdict == UNEXCITED)
-        chosen = np.zeros((len(doubted), len(self.names)), bool)
-        if doubted.any():
-            chosen = self._method.unexcited(self._memory) & doubted[:, None]
+        status = self._memory.read("verdict")[:, None]
+        chosen = (status == UNEXCITED) & (self._memory.read("blamed") > 0)
+        chosen |= self._method.undetermined(self._memory)
         names = np.array(self.names, object)
         rows = [tuple(names[row]) for row in chosen]
         return rows if self._method.lead else rows[0]
@@ -210,9 +233,7 @@ class Readings:
 
     def model(self) -> "Model":
         """A dynamic model's polynomials, poles and responses as they are now."""
-        if self._method.lead:
-            raise TypeError("a bank has a model for each member: use bank[index].model()")
-        return self._method.model(self.theta, self.noise_variance)
+        return (_no_bank_model if self._method.lead else self._method.model)(self.theta, self.noise_variance)
 
     def brief(self, binary: bool = False) -> tuple[int, Any, Any, int, int]:
         """(k, θ, status, changes, resets) as plain values, quickly. θ is a list, or float64 bytes."""
@@ -227,11 +248,25 @@ class Readings:
             int(cells[offsets["resets"]]),
         )
 
+    def assurance(self, binary: bool = False) -> tuple[Any, Any]:
+        """`trusted` and `reasons` as plain values, or None. They rarely change, so the last are kept."""
+        cells, offsets, method = self._cells, self._offsets, self._method
+        moment = cells[offsets["reviews"]], cells[offsets["findings"]], cells[offsets["frozen"]], binary
+        if moment != self._assured[0]:
+            _, (_, reasons), concerns = self._assured
+            now = moment[1:3], self._memory.cells[method.blame_cells].tobytes()
+            if now != concerns:
+                reasons = verdict.plain_reasons(method, self._memory)
+            self._assured = moment, (verdict.plain_trusted(method, self._memory, binary), reasons), now
+        return self._assured[1]
+
     def describe(self, binary: bool = False) -> dict[str, Any]:
         """The whole estimate as plain values. θ and its standard errors are lists, or float64 bytes."""
         k, theta, status, changes, resets = self.brief(binary)
         description = {"k": k, "theta": theta, "status": status, "changes": changes, "resets": resets}
         description["stderr"] = self.stderr.tobytes() if binary else self.stderr.tolist()
+        description["trusted"], reasons = self.assurance(binary)
+        description["reasons"] = reasons or []
         description |= {"names": list(self.names), "unexcited": self.unexcited}
         for name in _DESCRIBED:
             description[name] = np.asarray(getattr(self, name)).tolist()

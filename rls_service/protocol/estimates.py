@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rls_service.status import Status
+from rls_service.trust import Reason, Trusted, spread_reasons
 
 _STATUSES = {status.value: status for status in Status}
 
@@ -27,6 +28,29 @@ class Estimate:
     members: list[int] | None = None  # Set when the values are for just these members of a bank.
     duplicate: bool = field(default=False, repr=False)  # It was resent, and the first reply was lost.
     gap: bool = field(default=False, repr=False)  # Samples before this one never arrived.
+    _message: dict[str, Any] = field(default_factory=dict, repr=False)  # Read only when asked for.
+
+    @property
+    def trusted(self) -> Trusted | None:
+        """The last estimate that the data confirmed, or None before the first."""
+        plain = self._message.get("trusted")
+        if plain is None:
+            return None
+        shape, k = (self._message.get("shapes") or {}).get("theta", -1), plain["k"]
+        theta, stderr = _array(plain["theta"], shape), _array(plain["stderr"], shape)
+        return Trusted(theta, stderr, k if type(k) is int else np.array(k), self._model_maker())
+
+    @property
+    def reasons(self) -> Any:
+        """Why the status is not `ok`: a tuple of `Reason`; for a bank, a list of them."""
+        plain = self._message.get("reasons") or ()
+        groups = [(Reason(each["code"], tuple(each["parameters"])), each.get("rows", [0])) for each in plain]
+        if isinstance(self.status, list):
+            return spread_reasons(groups, len(self.status))
+        return spread_reasons(groups, 1)[0]
+
+    def _model_maker(self) -> Any:
+        return None
 
 
 @dataclass(slots=True, eq=False)
@@ -55,6 +79,12 @@ class Description(Estimate):
         """θ by name."""
         return dict(zip(self.names, np.moveaxis(self.theta, -1, 0).tolist(), strict=True))
 
+    def _model_maker(self) -> Any:
+        from rls_service.spec import parse_spec
+
+        structure = None if "count" in self.spec else getattr(parse_spec(self.spec), "structure", None)
+        return structure and (lambda theta: structure.model(theta, self.spec.get("sample_time")))
+
     def __getattr__(self, name: str) -> Any:
         if name == "fields" or name not in self.fields:
             raise AttributeError(f"the server's description has no {name!r}")
@@ -62,18 +92,18 @@ class Description(Estimate):
 
 
 def read_estimate(name: str, reply: dict[str, Any]) -> Estimate:
-    return Estimate(name, *_values(reply), "duplicate" in reply, "gap" in reply)
+    return Estimate(name, *_values(reply), "duplicate" in reply, "gap" in reply, reply)
 
 
 def read_description(name: str, reply: dict[str, Any]) -> Description:
     fields = {key: value for key, value in reply.items() if key not in ("ok", "id")}
-    return Description(name, *_values(reply), False, False, np.array(reply["stderr"], float), fields)
+    return Description(name, *_values(reply), False, False, reply, np.array(reply["stderr"], float), fields)
 
 
 def read_published(message: dict[str, Any], missed: int = 0, restarted: bool = False) -> Published:
     return Published(
-        message["name"], *_values(message), False, False, message["instance"], message["counter"],
-        message["changes"], message["resets"], missed, restarted, "repeat" in message,
+        message["name"], *_values(message), False, False, message, message["instance"],
+        message["counter"], message["changes"], message["resets"], missed, restarted, "repeat" in message,
         tuple(message.get("omitted", ())),
     )  # fmt: skip
 

@@ -14,6 +14,8 @@ class Reply(msgspec.Struct, omit_defaults=True, gc=False):
     k: int
     theta: Any
     status: Any
+    trusted: Any = None
+    reasons: Any = None
     innovation: Any = None
     t: float | None = None
     shapes: dict[str, list[int]] | None = None
@@ -37,6 +39,8 @@ class Notice(msgspec.Struct, omit_defaults=True, gc=False):
     k: int
     theta: Any
     status: Any
+    trusted: Any = None
+    reasons: Any = None
     innovation: Any = None
     t: float | None = None
     shapes: dict[str, list[int]] | None = None

@@ -38,6 +38,7 @@ class Spec(
     drift: Any = None
     memory_seconds: float | None = None
     robust: bool = False
+    tolerance: float = 0.1
     theta0: Any = None
     P0: Any = None
     noise_variance: float | None = None
@@ -100,6 +101,8 @@ class Spec(
             check_forgetting(self.forgetting)
         for name in ("memory_seconds", "noise_variance", "reset_above_innovation", "reset_below_trace"):
             check_given(self, positive, name)
+        if not 0 < self.tolerance < 1:
+            raise ValueError(f"tolerance is a share of the response, between 0 and 1, not {self.tolerance}")
         self._check_names()
         self._check_arrays()
         self._check_combination()
@@ -120,11 +123,12 @@ class Spec(
                 if not (np.isfinite(array) | (array == open_end)).all():
                     raise ValueError(f"{name} must hold finite numbers")
                 self.keep(name, array)
-        lower, upper = self.bounds()
-        if (lower > upper).any():
-            raise ValueError("lower must not exceed upper")
-        if self.theta0 is not None and not ((lower <= self.theta0) & (self.theta0 <= upper)).all():
-            raise ValueError("theta0 must lie between lower and upper")
+        if self.lower is not None or self.upper is not None:
+            lower, upper = self.bounds()
+            if (lower > upper).any():
+                raise ValueError("lower must not exceed upper")
+            if self.theta0 is not None and not ((lower <= self.theta0) & (self.theta0 <= upper)).all():
+                raise ValueError("theta0 must lie between lower and upper")
         for name in ("P0", "drift"):
             if (value := getattr(self, name)) is not None:
                 self.keep(name, checked_covariance(name, value, self.parameters, singular=name == "drift"))

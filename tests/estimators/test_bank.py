@@ -33,10 +33,11 @@ def test_members_rest_and_change_independently():
     phi, y = samples(2000, 16)
     phi[500:, 3, 1] = 0.0
     y[:, 3] = 3 * phi[:, 3].sum(axis=1) + 0.01 * np.random.default_rng(1).standard_normal(2000)
-    y[1950:, 9] += phi[1950:, 9, 0]
+    y[1950:, 9] += 10 * phi[1950:, 9, 0]
     bank = Bank(RLS(4, forgetting=0.98), 16)
     bank.run(phi, y)
     assert {i: status for i, status in enumerate(bank.status) if status != "ok"} == {
+        0: "unexcited",  # its θ is 0, so there is no response to measure an error by
         3: "unexcited",
         9: "misfit",
     }

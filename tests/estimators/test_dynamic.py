@@ -149,8 +149,8 @@ def test_a_wrong_delay_is_a_misfit(make):
     wrong, right = make(1, 1, nk=1), make(1, 1, nk=3)
     wrong.run(u, y)
     right.run(u, y)
-    # With b near 0, the auxiliary model's output is no instrument.
-    assert (wrong.status, right.status) == ("unexcited" if make is IV else "misfit", "ok")
+    assert (wrong.status, right.status) == ("misfit", "ok")
+    assert "wrong_delay" in [reason.code for reason in wrong.reasons]
 
 
 def test_sensor_noise_is_a_misfit_for_arx_alone():
@@ -198,4 +198,6 @@ def test_records_with_several_outputs_equal_a_batch_fit(name, inputs, outputs):
     phi = np.column_stack([lagged(signal, [1, 2], 2) for signal in (*-y.T, *u.T)])
     arx = ARX(2, [2] * u.shape[1], outputs=y.shape[1])
     assert_allclose(arx.run(u, y).theta, np.linalg.lstsq(phi, y[2:])[0].T, atol=1e-9)
-    assert_allclose(arx.stderr[0], offline.lstsq(phi, y[2:, 0]).stderr, rtol=1e-6)
+    classical = np.sqrt(arx.noise_variance[0] * arx.P.diagonal())
+    assert_allclose(classical, offline.lstsq(phi, y[2:, 0]).stderr, rtol=1e-6)
+    assert (arx.stderr[0] > 0.999 * classical).all()  # these residuals are coloured

@@ -202,7 +202,7 @@ def test_a_change_and_coloured_errors_are_noticed():
     est.run(phi, -y)
     assert est.status == "ok"
     est.run(phi, np.sin(np.arange(2000) / 5) - y)
-    assert est.status == "misfit"
+    assert [reason.code for reason in est.reasons] == ["too_noisy"]
 
 
 def test_lags_make_an_adaptive_filter():

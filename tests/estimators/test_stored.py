@@ -121,4 +121,4 @@ def test_a_migrated_heater_at_rest_goes_on_holding_and_then_learns(name):
     assert np.abs(heater.run(40 + u[:50_000], y[:50_000], history=True).theta[:, :2] - stored).max() < 0.01
     assert heater.status == "unexcited"
     heater.run(40 + u[50_000:], y[50_000:])
-    assert heater.parameters["b1"] == pytest.approx(0.8, abs=0.06)
+    assert heater.parameters["b1"] == pytest.approx(0.8, abs=0.01)

@@ -9,8 +9,9 @@ from rls_service import RLS
 from tests.estimators.reference import THETA, base, textbook, weighted_fit
 
 
-def test_tracking_scores_meet_their_targets():
-    ratios = tracking.ratios(tracking.median_scores([0, 1, 2]))
+@pytest.mark.parametrize("seeds", [range(3), range(9101, 9106)], ids=str)
+def test_tracking_scores_meet_their_targets(seeds):
+    ratios = tracking.ratios(tracking.median_scores(tracking.scores_by_seed(seeds)))
     for name, limit in tracking.TARGETS.items():
         assert ratios[name] <= limit, name
 
@@ -55,6 +56,13 @@ def test_a_window_is_the_fit_to_its_samples(window):
         rows = slice(stop - window, stop)
         expected = weighted_fit(phi[rows], y[rows], weights[rows])[0]
         assert_allclose(history[stop - 1], expected, atol=1e-7 * np.abs(expected).max())
+
+
+def test_a_window_counts_samples_and_a_weight_of_zero_makes_it_count_rows():
+    y = np.array([1, 1, 1, np.nan, np.nan, 7])
+    assert RLS(1, window=3).run(np.ones((6, 1)), y).theta == pytest.approx([3])
+    by_rows = RLS(1, window=3).run(np.ones((6, 1)), np.nan_to_num(y), weight=1.0 * np.isfinite(y))
+    assert by_rows.theta == pytest.approx([7])
 
 
 def test_a_window_is_still_exact_after_a_million_samples():
@@ -196,7 +204,7 @@ def test_periodic_resets_to_a_prior_pause_at_rest():
     phi, y = base(10_000, theta=THETA)
     phi[1000:], y[1000:] = 1 + 0.002 * phi[1000:], THETA.sum() + y[1000:] - phi[1000:] @ THETA
     estimator = RLS(3, P0=100, reset_every=300)
-    assert_allclose(estimator.run(phi, y).theta, THETA, atol=0.03)
+    assert_allclose(estimator.run(phi, y).theta, THETA, atol=0.01)
     assert estimator.status == "unexcited"
 
 

@@ -18,13 +18,16 @@ def test_warms_up_and_is_then_ok():
     assert statuses == ["warming_up"] * 19 + ["ok"] * 81
 
 
-def test_coloured_innovations_are_a_misfit_until_they_turn_white():
-    phi, y = base(2000, noise=0.0)
-    estimator = RLS(3, forgetting=0.99)
-    estimator.run(phi, y + lfilter([0.01], [1, -0.7], np.random.default_rng(1).standard_normal(2000)))
-    assert estimator.status == "misfit"
-    estimator.run(*base(1000, 2))
+def test_colour_that_does_no_harm_is_ok_and_widens_the_standard_errors():
+    phi, _ = base(5000)
+    phi[:, 0] = 1
+    estimator = RLS(3)
+    estimator.run(
+        phi, phi @ THETA + lfilter([0.01], [1, -0.7], np.random.default_rng(1).standard_normal(5000))
+    )
     assert estimator.status == "ok"
+    classical = np.sqrt(estimator.noise_variance * estimator.P[0, 0])
+    assert estimator.stderr[0] / classical == pytest.approx(np.sqrt(1.7 / 0.3), rel=0.35)
 
 
 def test_more_noise_than_declared_is_a_misfit():
@@ -72,6 +75,12 @@ def test_intervals_cover_the_truth_after_a_reset(options, rows):
     assert 0.93 <= calibration.coverage(options, rows, reset_after=500)[0] <= 0.97
 
 
+@pytest.mark.parametrize("noise", calibration.NOISES)
+@pytest.mark.parametrize("options", [{}, {"forgetting": 0.99}], ids=str)
+def test_intervals_cover_the_truth_under_other_noise(options, noise):
+    assert calibration.coverage_under(noise, options, 3000, members=300) >= 0.9
+
+
 def test_the_normalised_innovation_has_unit_variance():
     estimator, values = RLS(3, forgetting=0.9), []
     for row, output in zip(*base(5000), strict=True):
@@ -91,7 +100,7 @@ def test_finds_the_drop_in_the_nile(options):
 
 
 @pytest.mark.parametrize("forgetting", [0.98, "auto"])
-def test_a_change_is_a_misfit_from_its_detection_until_theta_is_right(forgetting):
+def test_a_change_is_not_ok_from_its_detection_until_theta_is_right(forgetting):
     estimator = RLS(3, forgetting=forgetting)
     estimator.run(*base(1000))
     for row, output in zip(*base(600, 1, 2 * THETA), strict=True):

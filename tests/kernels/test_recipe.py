@@ -38,12 +38,12 @@ def test_a_field_left_out_of_a_recipe_is_an_error_when_it_is_built(spec, name):
 
 def test_stages_run_by_phase_in_whatever_order_they_were_added():
     recipe = Recipe({})
-    for phase in (Phase.PUBLISH, Phase.BUILD, Phase.SCREEN, Phase.TRACK, Phase.RELEASE):
+    for phase in (Phase.PUBLISH, Phase.BUILD, Phase.TRACK, Phase.RELEASE):
         recipe.add(phase, phase.name)
     assert recipe.stage_lists == {
         "before": ["RELEASE", "BUILD"],
-        "screens": ["SCREEN"],
-        "after": ["TRACK", "PUBLISH"],
+        "after": ["TRACK"],
+        "last": ["PUBLISH"],
     }
 
 

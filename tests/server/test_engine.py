@@ -25,6 +25,16 @@ def test_each_reply_equals_a_local_estimator(motor):
     for k, (phi, y) in enumerate(zip(*regression(50), strict=True), start=1):
         reply = motor.ask("update", name="motor", phi=phi.tolist(), y=y, weight=2, t=k / 10, id=f"s{k}")
         innovation = twin.update(phi, y, 2.0, k / 10)
+        trusted, reasons = reply.pop("trusted", None), reply.pop("reasons", [])
+        assert [reason["message"] for reason in reasons] == list(map(str, twin.reasons))
+        assert trusted == (
+            twin.trusted
+            and {
+                "k": twin.trusted.k,
+                "theta": twin.trusted.theta.tolist(),
+                "stderr": twin.trusted.stderr.tolist(),
+            }
+        )
         assert reply == {
             "ok": True, "k": k, "theta": twin.theta.tolist(), "innovation": innovation,
             "status": twin.status, "t": k / 10, "id": f"s{k}",
@@ -270,7 +280,9 @@ def test_get_describes_chosen_members_as_it_does_the_whole_bank(client, wire, sp
     whole = wire.ask("get", name="pack", covariance=True)
     some = wire.ask("get", name="pack", covariance=True, members=chosen)
     assert some.pop("members") == chosen
-    for field, value in whole.items():
+    assert client.get("pack", members=chosen).reasons == [client.get("pack").reasons[each] for each in chosen]
+    for field in whole.keys() - {"reasons", "trusted"}:
+        value = whole[field]
         by_member = isinstance(value, list) and len(value) == 21
         np.testing.assert_equal(some[field], [value[each] for each in chosen] if by_member else value, field)
     for members in ([], [21], [0] * 22):

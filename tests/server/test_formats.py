@@ -1,7 +1,8 @@
-"""Bytes that must not change while the protocol is at version 1 and the stored format at 2."""
+"""Bytes that must not change, but for added fields, while the protocol is at 1 and the stored format at 2."""
 
 import shutil
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import zmq
@@ -17,23 +18,33 @@ UPDATE = (
     b"\x88\xa2op\xa6update\xa4name\xa1m\xa3phi\x91\x02\xa1y\xcb%b\xa1t\xcb%b\xa8producer\xa1p\xa3seq\x01\xa2id\x07"
     % (SIX, HALF)
 )
-UPDATED = b"\xa2ok\xc3\xa1k\x01\xa5theta\x91\xcb%b\xa6status\xaawarming_up\xaainnovation\xcb%b\xa1t\xcb%b" % (
+REASON = b"\xa7reasons\x91\x83\xa4code%b\xaaparameters\x90\xa7message\xd9%b"
+WARMING_UP = b"\xa6status\xaawarming_up" + REASON % (
+    b"\xaftoo_few_samples",
+    b"\x36There are too few samples to judge the estimate. Wait.",
+)
+FROZEN = b"\xa6status\xa6frozen" + REASON % (
+    b"\xa6frozen",
+    b"\x32The estimator is frozen. Resume it to learn again.",
+)
+UPDATED = b"\xa2ok\xc3\xa1k\x01\xa5theta\x91\xcb%b%b\xaainnovation\xcb%b\xa1t\xcb%b" % (
     THREE,
+    WARMING_UP,
     SIX,
     HALF,
 )
 CONVERSATION = [
     (CREATE, b"\x82\xa2ok\xc3\xa7created\xc3"),
-    (UPDATE, b"\x87%b\xa2id\x07" % UPDATED),
-    (UPDATE, b"\x88%b\xa2id\x07\xa9duplicate\xc3" % UPDATED),
+    (UPDATE, b"\x88%b\xa2id\x07" % UPDATED),
+    (UPDATE, b"\x89%b\xa2id\x07\xa9duplicate\xc3" % UPDATED),
     (
         b"\x84\xa2op\xa3run\xa4name\xa1m\xa3phi\xc4\x08%b\xa1y\xc4\x08%b" % (ONE[::-1], THREE[::-1]),
-        b"\x86\xa2ok\xc3\xa1k\x02\xa5theta\xc4\x08%b\xa6status\xaawarming_up\xaainnovation\xcb%b"
-        b"\xabinnovations\xc4\x08%b" % (THREE[::-1], ZERO, ZERO),
+        b"\x87\xa2ok\xc3\xa1k\x02\xa5theta\xc4\x08%b%b\xaainnovation\xcb%b"
+        b"\xabinnovations\xc4\x08%b" % (THREE[::-1], WARMING_UP, ZERO, ZERO),
     ),
     (
         b"\x82\xa2op\xa6freeze\xa4name\xa1m",
-        b"\x85\xa2ok\xc3\xa1k\x02\xa5theta\x91\xcb%b\xa6status\xa6frozen\xa6events\x91\xa6freeze" % THREE,
+        b"\x86\xa2ok\xc3\xa1k\x02\xa5theta\x91\xcb%b%b\xa6events\x91\xa6freeze" % (THREE, FROZEN),
     ),
     (
         b"\x82\xa2op\xa3get\xa4name\xa1x",
@@ -52,7 +63,7 @@ def test_a_published_message(server, wire, connect):
     for request in (CREATE, UPDATE):
         wire.socket.send(request)
         wire.socket.recv()
-    header = b"\xde\x00\x0c\xa4name\xa1m\xa8instance\xac%b\xa7counter\x01\xa7changes\x00\xa6resets\x00"
+    header = b"\xde\x00\x0d\xa4name\xa1m\xa8instance\xac%b\xa7counter\x01\xa7changes\x00\xa6resets\x00"
     received = connect(server.publish_endpoint, zmq.SUB, subscribe=b"").socket.recv_multipart()
     assert received == [b"m/", header % server.instance.encode() + UPDATED + b"\xa6repeat\xc3"]
 
@@ -66,6 +77,7 @@ def test_the_folder_left_by_a_crash_after_that_conversation(start_server, connec
         "k": 2,
         "theta": [3],
         "status": "frozen",
+        "reasons": [ANY],
         "id": 7,
         "duplicate": True,
     }

@@ -68,7 +68,7 @@ def logged(caplog, monkeypatch):
 def test_the_log_has_commands_and_changes_of_status(logged, client):
     client.create("motor", SPEC)
     phi, y = regression(4000)
-    client.run("motor", phi[:1000], y[:1000] + np.sin(np.arange(1000) / 50))
+    client.run("motor", phi[:1000], y[:1000] * np.where(np.arange(1000) < 960, 1, 3))
     wait_until(lambda: "motor is now misfit" in logged.text)
     client.run("motor", phi[1000:], y[1000:])
     wait_until(lambda: "motor is now ok" in logged.text)

@@ -8,22 +8,19 @@ import numpy as np
 
 from ...arrays import Array, shaped
 from ...kernels.core.fields import TIME_OPTIONAL
-from ...kernels.dynamic import lags, prefilter
+from ...kernels.dynamic import lags, observing, polynomials, prefilter
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe, Stage
 from ...kernels.native.simd import TILE
-from ...kernels.verdict import colour, input_test
-from ...kernels.verdict.monitor import REVIEW
+from ...kernels.tracking import rest
+from ...kernels.verdict import delay, hearing, simulation
 from ...model import Model
 from ...model.difference_equation import Factor
 from ...spec.dynamic import DynamicSpec
-from . import tracking, uncertainty
+from . import tracking
 from .method import Method
 
 _TESTED_BEYOND = 8  # lags of an input, on either side of those in the model
-_UNMEASURED = 1e-250
-_EVIDENT = 3.0  # standard deviations
-_WHITE = 0.12  # correlation of neighbouring residuals
 
 
 class DynamicMethod(Method, spec=DynamicSpec):
@@ -31,46 +28,8 @@ class DynamicMethod(Method, spec=DynamicSpec):
 
     def assemble(self, recipe: Recipe) -> None:
         self.add_lags(recipe)
-        if self.spec.prefilter is not None:
-            recipe.add(Phase.STEP, colour.measure_colour)
-            self.allow_colour(recipe)
+        recipe.settings["noisy_lags"] = self.spec.structure.na * self.spec.structure.outputs
         tracking.add_options(recipe, self.spec)
-
-    def allow_colour(self, recipe: Recipe) -> None:
-        """The residuals needn't be white: that is no misfit, and the standard errors allow for it."""
-        recipe.settings["colour_is_expected"] = True
-        recipe.starts["colour"] = 0.8  # assumed until it is measured
-        recipe.fields += colour.FIELDS
-
-    def colour_widening(self, memory: Memory) -> Array:
-        """Each parameter's variance over what white residuals would give: (members, n)."""
-        white, found = colour.WHITE_GAIN * memory.read("step_power"), memory.read("smoothed_power")
-        freedom = self._colour_freedom(memory)[:, None]
-        measured = (white > _UNMEASURED) & (freedom > 0.5)[:, None]
-        ratio = np.divide(found, white, out=np.ones_like(white), where=measured).max(axis=1)
-        # The ratio is noisy, so residuals that look white are taken to be.
-        evident = np.log(ratio) ** 2 * freedom > 2 * _EVIDENT**2
-        coloured = (np.abs(memory.read("colour")) > _WHITE).any(axis=1, keepdims=True)
-        return np.where(evident | coloured, ratio, 1.0)
-
-    def _colour_freedom(self, memory: Memory) -> Array:
-        counted = memory.read("colour_samples") - colour.SKIPPED * self.spec.parameters
-        return np.clip(0.75 * counted, 0, colour.LONGEST) / colour.SPAN
-
-    def white_root(self, memory: Memory) -> Array:
-        """`covariance_root` if the residuals were white."""
-        return uncertainty.finite_root(memory)
-
-    def covariance_root(self, memory: Memory) -> Array:
-        if not self.layout.settings.get("colour_is_expected"):
-            return self.white_root(memory)
-        return self.white_root(memory) * np.sqrt(self.colour_widening(memory))[:, :, None]
-
-    def degrees_of_freedom(self, memory: Memory) -> Array:
-        freedom = super().degrees_of_freedom(memory)
-        if not self.layout.settings.get("colour_is_expected"):
-            return freedom
-        return np.minimum(freedom, 2 + self._colour_freedom(memory))
 
     def derived_signals(self) -> dict[str, tuple[int, float]]:
         """Signals beyond y and u, each with its number of channels and its value before the first sample."""
@@ -104,7 +63,7 @@ class DynamicMethod(Method, spec=DynamicSpec):
     def add_lags(self, recipe: Recipe, builder: Stage = lags.build_regressor) -> None:
         """`builder` is the stage that calls `lags.gather`."""
         structure, channels = self.spec.structure, len(self.channel_signals)
-        rows = 1 + max(self.reach(), self._add_input_test(recipe))
+        rows = 1 + max(self.reach(), self._add_delay_test(recipe))
         size = 1 << (rows * channels - 1).bit_length()
         blanks = np.array([self._signals[signal][1] for signal in self.channel_signals])
         terms = structure.terms
@@ -126,6 +85,16 @@ class DynamicMethod(Method, spec=DynamicSpec):
         recipe.fields += lags.FIELDS
         recipe.starts["ring"] = np.roll(blanks[np.arange(-size, 0) % channels], channels)
         recipe.commands.append(lags.forget_lags)
+        recipe.constants |= {
+            "delays": structure.nk,
+            "of_plant": [term.group not in ("c", "d") for term in terms],
+        }
+        recipe.called["drop_sample"] = (lags.drop_sample, float)
+        recipe.settings["judged_by_noise"] = not any(structure.nb)
+        if any(structure.nb) and self.pole_sets():
+            self._add_simulation(recipe)
+        elif any(structure.nb):
+            recipe.called["observe"] = (observing.observe_delay,)
         if self.spec.sample_time is not None:
             recipe.settings["needs_time"] = TIME_OPTIONAL
             recipe.constants["sample_time"] = self.spec.sample_time
@@ -141,20 +110,64 @@ class DynamicMethod(Method, spec=DynamicSpec):
             if builder is lags.build_regressor:  # other builders call it themselves
                 recipe.add(Phase.FILTER, prefilter.prefilter)
 
-    def _add_input_test(self, recipe: Recipe) -> int:
+    def pole_sets(self) -> list[list[int]]:
+        """The positions in θ of each polynomial that holds the plant's poles: each output's own part of A."""
+        structure = self.spec.structure
+        return [structure.positions("a", output) for output in range(structure.outputs) if structure.na]
+
+    def _add_simulation(self, recipe: Recipe) -> None:
+        structure, poles = self.spec.structure, self.pole_sets()
+        outputs, groups = structure.outputs, [term.group for term in structure.terms]
+        recipe.settings |= {
+            "simulates": True,
+            "columns": -(-(structure.n + outputs) // TILE) * TILE,
+            "filter_order": structure.na,
+            "filter_rows": outputs * (structure.na + 1),
+            "ways": simulation.WAYS,
+            "way_rows": outputs * simulation.WAYS,
+            "pole_sets": len(poles),
+            "needed_ways": min(max(map(len, poles)) + max(structure.nb), simulation.WAYS - 1),
+        }
+        recipe.constants |= {
+            "pole_starts": [min(positions, default=0) for positions in poles],
+            "pole_orders": list(map(len, poles)),
+            "of_input": np.isin(groups, ("b", "product")),
+            "input_columns": np.pad(
+                np.isin(groups, ("b", "product")), (0, recipe.settings["columns"] - structure.n)
+            ),
+            "column_numbers": np.arange(recipe.settings["columns"]),
+            "offset_column": [group == "offset" for group in groups],
+            "input_positions": [min(structure.positions("b", i), default=0) for i in range(structure.inputs)],
+            "longest_response": max(structure.nb) + 16,
+        }
+        recipe.starts["centring"] = 1 / 16
+        recipe.fields += (*polynomials.FIELDS, *simulation.FIELDS, *rest.FIELDS)
+        recipe.called |= {
+            "observe": (observing.observe,),
+            "test_simulation": (simulation.test_simulation,),
+            "age_simulation": (simulation.age_simulation, float),
+            "hear_refutation": (hearing.hear_refutation,),
+            "review_inputs": (rest.review_inputs,),
+            "follow_offset": (rest.follow_offset,),
+        }
+
+    def _add_delay_test(self, recipe: Recipe) -> int:
         """Returns the oldest lag tested. Lag 0 is left out: a controller makes u(k) from y(k)."""
         structure = self.spec.structure
+        if not any(structure.nb):
+            return max(structure.nk, default=0)
         newest = [max(1, nk - _TESTED_BEYOND) for nk in structure.nk]
         ends = zip(newest, structure.nk, structure.nb, strict=True)
-        count = max((nk + nb + _TESTED_BEYOND - first for first, nk, nb in ends), default=0)
-        count += -count % TILE
-        recipe.settings |= {"tested_lags": count, "tested_span": count + REVIEW - 1, "review_size": REVIEW}
-        recipe.settings["tested_channel"] = structure.outputs
+        count = max(nk + nb + _TESTED_BEYOND - first for first, nk, nb in ends)
+        recipe.settings |= {"tested_lags": count, "tested_channel": structure.outputs}
         recipe.settings["tested_pairs"] = structure.inputs * structure.outputs
-        recipe.constants["oldest_tested_lag"] = [first + count - 1 for first in newest]
-        recipe.fields += input_test.FIELDS
-        recipe.called["test_inputs"] = (input_test.test_inputs,)
-        return max(newest) + count + REVIEW - 2 if newest else 0
+        recipe.constants |= {"first_tested_lag": newest, "input_orders": structure.nb}
+        recipe.fields += delay.FIELDS
+        recipe.called |= {
+            "test_delay": (delay.test_delay, float),
+            "listen_for_delay": (delay.listen_for_delay,),
+        }
+        return max(newest) + count
 
     @cached_property
     def has_direct_term(self) -> bool:
@@ -177,6 +190,20 @@ class DynamicMethod(Method, spec=DynamicSpec):
     def _ring_cells(self, memory: Memory, members: Any, cells: Any, ahead: int = 0) -> Any:
         rows = memory.read("lag_rows", members).astype(int) + ahead
         return np.add.outer(rows * len(self.channel_signals), cells) % self.layout.settings["ring_size"]
+
+    def refitted(self, stored: dict[str, Array]) -> dict[str, Array]:
+        """The ring's size depends on how far back the monitors look. Its newest cells are kept."""
+        ring, rows, size = stored.get("ring"), stored.get("lag_rows"), self.layout.settings["ring_size"]
+        if ring is None or rows is None or ring.shape[:-1] != rows.shape or ring.shape[-1:] in ((), (size,)):
+            return stored
+        channels, kept = len(self.channel_signals), ring.shape[-1]
+        if kept < channels * self.reach() or not np.isfinite(rows).all():
+            return stored
+        cells = (rows[..., None].astype(int) + 1) * channels - 1 - np.arange(size)
+        blanks = np.array(self.layout.recipe.constants["blanks"])[cells % channels]
+        values = np.where(np.arange(size) < kept, np.take_along_axis(ring, cells % kept, axis=-1), blanks)
+        np.put_along_axis(blanks, cells % size, values, axis=-1)
+        return stored | {"ring": blanks}
 
     def set_input(self, memory: Memory, u: Any, members: Any) -> None:
         structure = self.spec.structure
@@ -206,6 +233,6 @@ class DynamicMethod(Method, spec=DynamicSpec):
             phi[:, position] = term.sign * np.take_along_axis(ring, cells, axis=1).prod(axis=1)
         return phi
 
-    def model(self, theta: Array, noise_variance: Array) -> Model:
+    def model(self, theta: Array, noise_variance: Any) -> Model:
         known = noise_variance if np.isfinite(noise_variance).all() else None
         return self.spec.structure.model(theta, self.spec.sample_time, known)

@@ -7,11 +7,10 @@ import numpy as np
 
 from ...arrays import Array
 from ...kernels.methods import fusion
-from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe
 from ...spec import Spec, parse_spec
 from ...spec.fusion import FusionSpec
-from . import measurement, tracking, uncertainty
+from . import measurement, tracking
 from .method import Method
 
 
@@ -29,6 +28,12 @@ class FusionMethod(Method, spec=FusionSpec):
         recipe.add(Phase.ARRIVE, fusion.predict_channels)
         tracking.add_options(recipe, self._whitened)
         recipe.add(Phase.OWN_UPDATE, fusion.fuse)
+        recipe.settings |= {
+            "exact_regressors": True,
+            "judged_by_noise": True,
+            "guarded": False,
+            "always_tracks": False,
+        }
         if self.spec.robust:
             recipe.settings["screens_channels"] = True
             recipe.fields += fusion.ROBUST_FIELDS
@@ -57,12 +62,6 @@ class FusionMethod(Method, spec=FusionSpec):
 
     def innovations(self, given: Array, raw: Array) -> Array:
         return np.where(np.isnan(raw)[..., None], np.nan, measurement.channel_innovations(given, self.spec.n))
-
-    def noise_variance(self, memory: Memory) -> Array:
-        return uncertainty.noise_variance(self._whitened, memory)
-
-    def degrees_of_freedom(self, memory: Memory) -> Array:
-        return uncertainty.degrees_of_freedom(self._whitened, memory)
 
     def new_sample_noise(self) -> float:
         if not isinstance(self.spec.noise, float):

@@ -1,13 +1,11 @@
 """The recipes of the gradient methods, which bring their own update."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ...arrays import Array
 from ...kernels.methods import gradient
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe
-from ...kernels.verdict import gradient_watch
 from ...spec.gradient import DEFAULT_DECAY, DEFAULT_GAINS, GradientArxSpec, GradientSpec
 from . import tracking
 from .dynamic import DynamicMethod
@@ -23,6 +21,8 @@ class GradientMethod(Method, spec=GradientSpec):
         tracking.add_start(recipe, spec)
         recipe.starts |= {"diffuse": 0.0, "undetermined": 0.0}
         recipe.settings |= {
+            "always_tracks": True,
+            "always_sleeps": True,
             "descent_rule": gradient.RULES.index(spec.rule),
             "descent_is_continuous": spec.continuous,
             "descent_is_bounded": bool(spec.chosen(("lower", "upper"))),
@@ -36,8 +36,8 @@ class GradientMethod(Method, spec=GradientSpec):
             "lower": lower,
             "upper": upper,
         }
-        recipe.fields += (*gradient.FIELDS, *gradient_watch.FIELDS)
-        recipe.called["review_descent"] = (gradient_watch.review_descent,)
+        recipe.fields += gradient.FIELDS
+        recipe.called["own_review"] = (gradient.follow_energy,)
         if spec.continuous or spec.memory_seconds:
             tracking.add_clock(recipe, spec.memory_seconds, spec.sample_time)
         if spec.rule == "integral":
@@ -50,9 +50,6 @@ class GradientMethod(Method, spec=GradientSpec):
     def covariance_root(self, memory: Memory) -> Array:
         """There is no P, so it and the standard errors are NaN."""
         return np.full((memory.count, self.spec.parameters, 1), np.nan)
-
-    def unexcited(self, memory: Memory) -> NDArray[np.bool_]:
-        return memory.read("idle") > 0
 
 
 class GradientArxMethod(GradientMethod, DynamicMethod, spec=GradientArxSpec):

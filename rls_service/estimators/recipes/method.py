@@ -14,9 +14,10 @@ from ...kernels.native.memory import Memory
 from ...kernels.native.program import Program
 from ...kernels.native.recipe import Recipe
 from ...kernels.native.simd import LANES
-from ...kernels.verdict import monitor
+from ...kernels.verdict.uncertainty import report_widening
 from ...snapshot import StoredSection
 from ...spec import Spec
+from ...status import OK, TOO_FEW, WARMING_UP
 from . import tracking, uncertainty
 
 if TYPE_CHECKING:
@@ -41,8 +42,8 @@ class Method:
         settings = {"n": spec.parameters, "outputs": spec.output_count}
         recipe = Recipe(settings | {"given_size": spec.parameters, "given_is_phi": True})
         self.assemble(recipe)
-        coloured = bool(recipe.settings.get("colour_is_expected"))
-        recipe.constants |= monitor.limits(getattr(spec, "na", 0), coloured)
+        recipe.constants["tolerance"] = spec.tolerance
+        recipe.commands.append(report_widening)
         interleaved = (spec.count or 1) >= LANES and spec.parameters <= _INTERLEAVED_UP_TO
         self.layout = Layout(recipe, interleaved=interleaved and not recipe.stages)
         self.program = Program(self.layout, sized=sized, single=spec.count is None)
@@ -80,26 +81,39 @@ class Method:
     def undetermined(self, memory: Memory) -> NDArray[np.bool_]:
         return uncertainty.undetermined(memory)
 
-    def unexcited(self, memory: Memory) -> NDArray[np.bool_]:
-        return uncertainty.unexcited(memory)
-
     def noise_variance(self, memory: Memory) -> Array:
-        return uncertainty.noise_variance(self.spec, memory)
+        return uncertainty.noise_variance(self.layout, memory)
 
     def new_sample_noise(self) -> float:
         """The variance of a new y, over `noise_variance`."""
         return 1.0
 
+    def widening(self, memory: Memory) -> tuple[Array, Array]:
+        """Each variance over what white noise gives, (members, outputs, n), and its degrees of freedom."""
+        found = np.empty((memory.count, self.spec.output_count * self.spec.parameters + 1))
+        self.program.ask(report_widening, memory.handle, found)
+        return found[:, :-1].reshape(memory.count, -1, self.spec.parameters), found[:, -1]
+
     def degrees_of_freedom(self, memory: Memory) -> Array:
-        return uncertainty.degrees_of_freedom(self.spec, memory)
+        known = self.layout.settings.get("noise_is_known")
+        return np.minimum(np.inf if known else memory.read("freedom"), self.widening(memory)[1])
 
     def set_theta(self, memory: Memory, theta: Array, members: Any) -> None:
         if self.spec.window is not None:
             raise ValueError(
                 "theta can't be set with window: the estimate is the fit to the window's samples"
             )
-        for name in {"theta", "free_theta"} & self.layout.saved.keys():
+        for name in {"theta", "free_theta", "anchor", "last_theta"} & self.layout.saved.keys():
             memory.write(name, theta, members)
+        # No data have confirmed this θ, and those in the window tested another.
+        confirmed = members[memory.read("verdict", members) == OK]
+        memory.write("verdict", WARMING_UP, confirmed)
+        memory.write("findings", TOO_FEW, confirmed)
+        memory.write("idle", -1.0, members)
+
+    def refitted(self, stored: dict[str, Array]) -> dict[str, Array]:
+        """A snapshot's arrays, with any that another release sized differently brought to size."""
+        return stored
 
     def mark_gap(self, memory: Memory, members: Any) -> None:
         """Samples were lost. That matters only to a model with lags."""
@@ -111,8 +125,12 @@ class Method:
         """What `update(None, y)` gives in place of the input that comes later."""
         raise TypeError(f"{self.spec.input_field} is missing")
 
-    def model(self, theta: Array, noise_variance: Array) -> "Model":
+    def model(self, theta: Array, noise_variance: Any) -> "Model":
         raise TypeError(f"the model {self.spec.model!r} is a regression, and has no transfer function")
+
+    @functools.cached_property
+    def names(self) -> tuple[str, ...]:
+        return self.spec.names or self.spec.default_names()
 
     @functools.cached_property
     def spec_dict(self) -> dict[str, Any]:
@@ -127,6 +145,12 @@ class Method:
             )
             for section, fields in self.layout.sections.items()
         )
+
+    @functools.cached_property
+    def blame_cells(self) -> NDArray[np.intp]:
+        """A single estimator's cells that say which parameters its reasons are about."""
+        names = {"blamed", "diffuse", "binding", "singular"} & self.layout.saved.keys()
+        return np.concatenate([self.layout.saved[name].ravel() for name in names])
 
     @functools.cached_property
     def saved_cells(self) -> NDArray[np.intp]:

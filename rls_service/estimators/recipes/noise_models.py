@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from ...arrays import Array
-from ...kernels.dynamic import polynomials, prediction_error, prefilter, residuals, rest, settling
+from ...kernels.dynamic import polynomials, prediction_error, prefilter, residuals, settling
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe, Stage
-from ...kernels.verdict import colour
 from ...spec.dynamic import ElsSpec, OeSpec, PredictionErrorSpec
 from . import tracking
 from .dynamic import DynamicMethod
@@ -24,6 +23,7 @@ class ExtendedMethod(DynamicMethod, spec=ElsSpec):
 
     def assemble(self, recipe: Recipe) -> None:
         recipe.settings |= {
+            "noise_filters": len(self.filters()),
             "e_channel": self.channel_signals.index("e"),
             "first_epoch": int(settling.FILTERED_EQUATION_ERROR),
         }
@@ -42,21 +42,17 @@ class ExtendedMethod(DynamicMethod, spec=ElsSpec):
         recipe.fields += (
             *polynomials.FIELDS,
             *residuals.FIELDS,
-            *rest.FIELDS,
             *settling.FIELDS,
-            *colour.FIELDS,
         )
         recipe.settings["filter_count"] = len(filters)
         recipe.constants["filter_starts"] = [min(positions, default=0) for positions in filters]
         recipe.constants["filter_orders"] = list(map(len, filters))
-        recipe.constants["of_plant"] = [term.group not in ("c", "d") for term in spec.structure.terms]
+        recipe.settings |= {"settles": True, "always_sleeps": spec.guard and spec.drift is None}
         recipe.constants["bending"] = [term.group in ("c", "d", "f") for term in spec.structure.terms]
         recipe.called |= {"note_gap": (residuals.note_gap, int), "judge_epoch": (settling.judge_epoch,)}
         tracking.add_options(recipe, spec)
         recipe.add(Phase.REVISE, after)
         recipe.starts |= {"epoch": recipe.settings["first_epoch"], "epoch_undetermined": spec.parameters + 1}
-        recipe.starts |= {"epoch_length": settling.SHORTEST * spec.parameters, "epoch_worth": 1}
-        recipe.starts["epoch_theta"] = recipe.starts["theta"]
         if spec.P0 is not None:
             recipe.starts["epoch_undetermined"] = 0
             if spec.theta0 is not None:  # a guess that is worth refining rather than replacing
@@ -86,6 +82,9 @@ class PredictionErrorMethod(ExtendedMethod, spec=PredictionErrorSpec):
 
     def filters(self) -> list[list[int]]:
         return super().filters() + [self.spec.structure.positions("f", i) for i in self._responses]
+
+    def pole_sets(self) -> list[list[int]]:
+        return [self.spec.structure.positions("f", i) for i in self._responses] or super().pole_sets()
 
     def assemble(self, recipe: Recipe) -> None:
         structure, responses = self.spec.structure, len(self._responses)
@@ -121,13 +120,13 @@ class PredictionErrorMethod(ExtendedMethod, spec=PredictionErrorSpec):
         recipe.fields += prediction_error.FIELDS
         recipe.called["keep_stable"] = (prediction_error.keep_stable, int)
         recipe.called["restart_responses"] = (prediction_error.restart_responses,)
-        recipe.called["responses_are_still"] = (prediction_error.responses_are_still,)
-        if isinstance(self.spec, OeSpec):
-            self.allow_colour(recipe)
-            recipe.add(Phase.STEP, colour.measure_colour)
         self.add_stages(recipe, prediction_error.linearise, prediction_error.revise)
-        adapts = self.spec.drift is not None or any(map(recipe.settings.get, ("automatic", "resets_itself")))
-        recipe.settings["skips_coarse_rests"] = bool(responses and self.spec.guard and not adapts)
+        recipe.called["drop_sample"] = (prediction_error.drop_linearised, float)
+        if responses:
+            recipe.settings["response_channel"] = self.channel_signals.index("x")
+            recipe.constants["input_columns"] = np.eye(1, recipe.settings["columns"])
+        if recipe.settings["centred"]:
+            recipe.called["own_variances"] = (prediction_error.offset_variance,)
         if responses and self.spec.prefilter is not None:
             recipe.add(Phase.FILTER, prefilter.prefilter)
 

@@ -7,7 +7,7 @@ import numpy as np
 from ...arrays import Array
 from ...kernels.core.fields import TIME_OPTIONAL, TIME_REQUIRED
 from ...kernels.native.recipe import Phase, Recipe
-from ...kernels.tracking import auto, bounds, clock, drift, outliers, resets, window
+from ...kernels.tracking import auto, bounds, clock, drift, resets, window
 from ...spec.options import RESETS, Spec
 
 
@@ -26,6 +26,8 @@ def add_options(recipe: Recipe, spec: Spec) -> None:
         lower, upper = (limit.reshape(spec.output_count, -1) for limit in spec.bounds())
         recipe.constants |= {"lower": lower, "upper": upper}
         recipe.fields += bounds.FIELDS
+        recipe.called["adopt_theta"] = (bounds.adopt_fallback,)
+        recipe.settings["bounded"] = True
         recipe.starts["free_theta"] = recipe.starts["theta"]
         recipe.add(Phase.RELEASE, bounds.release_bounds)
         recipe.add(Phase.PUBLISH, bounds.enforce_bounds)
@@ -57,22 +59,19 @@ def add_start(recipe: Recipe, spec: Spec) -> None:
 
 
 def _add_forgetting(recipe: Recipe, spec: Spec) -> None:
-    recipe.settings["guarded"] = spec.guard
+    adapts = spec.forgetting == "auto" or bool(spec.chosen(("memory_seconds", *RESETS)))
+    recipe.settings |= {"guarded": spec.guard, "adapts": adapts, "robust": spec.robust}
+    recipe.settings["always_tracks"] = spec.guard and spec.drift is not None
     if spec.forgetting == "auto":
         shadows = auto.SHADOWS
-        recipe.settings |= {"automatic": True, "shadows": shadows, "shadow_rows": shadows * spec.output_count}
+        recipe.settings |= {"robust": True, "shadows": shadows, "shadow_rows": shadows * spec.output_count}
         recipe.fields += auto.FIELDS
-        recipe.add(Phase.SCREEN, auto.screen_jumps)
+        recipe.called["take_jump"] = (auto.take_jump, float)
         recipe.add(Phase.TRACK, auto.adapt_memory)
     else:
         recipe.starts |= {"forgetting": spec.forgetting, "growth": 1 / spec.forgetting}
-        if spec.robust:
-            recipe.add(Phase.SCREEN, outliers.screen_outliers)
-    if recipe.phases[Phase.SCREEN]:
-        recipe.fields += outliers.FIELDS
     if spec.memory_seconds is not None:
         add_clock(recipe, spec.memory_seconds, None)
-        recipe.add(Phase.GAP, clock.forget_over_gap)
 
 
 def add_clock(recipe: Recipe, memory_seconds: float | None, usual_interval: float | None) -> None:
@@ -93,19 +92,15 @@ def _add_drift(recipe: Recipe, spec: Spec) -> None:
         variances[variances < 1e-14] = 0.0
         recipe.settings["drift_rows"] = spec.parameters
         recipe.constants["drift_directions"] = directions.T * scale
-    recipe.settings["drifts"] = True
     recipe.constants["drift_variances"] = variances
-    recipe.fields += drift.FIELDS
     recipe.add(Phase.TRACK, drift.add_drift)
 
 
 def _add_resets(recipe: Recipe, spec: Spec) -> None:
-    recipe.fields += resets.FIELDS
     recipe.commands.append(resets.reset_on_command)
     if spec.chosen(RESETS):
         recipe.settings |= {"reset_every": spec.reset_every or 0, "reset_on_change": spec.reset_on_change}
-        recipe.settings["resets_itself"] = True
         recipe.constants["reset_above_innovation"] = spec.reset_above_innovation or math.inf
         recipe.constants["reset_below_trace"] = spec.reset_below_trace or 0.0
-        recipe.fields += resets.TRIGGER_FIELDS
+        recipe.fields += resets.FIELDS
         recipe.add(Phase.RESET, resets.reset_when_due)

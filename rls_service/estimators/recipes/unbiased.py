@@ -48,23 +48,30 @@ class InstrumentalMethod(DynamicMethod, spec=PlantSpec):
     def assemble(self, recipe: Recipe) -> None:
         spec, structure = self.spec, self.spec.structure
         self.add_lags(recipe, instruments.build_instruments)
-        self.allow_colour(recipe)
+        recipe.settings |= {"may_narrow": True, "always_sleeps": self.spec.guard and self.spec.drift is None}
         recipe.settings |= {"na": structure.na, "x_channel": 1 + structure.inputs, "square_rows": structure.n}
         recipe.constants["instrument_cells"] = [*map(self.cell, self._instruments())] + [0] * structure.offset
         recipe.fields += (*instruments.FIELDS, *instrumental.FIELDS)
-        recipe.called["solve_instrumental"] = (instrumental.solve_instrumental,)
+        recipe.called |= {
+            "solve_instrumental": (instrumental.solve_instrumental,),
+            "adopt_theta": (instrumental.adopt_fallback,),
+            "turn": (instrumental.turn,),
+            "finish_anchor": (instrumental.turn_anchor, int),
+            "own_variances": (instrumental.sandwich_variances,),
+        }
         if self._source == "own":
             recipe.settings |= {"own_instruments": structure.inputs, "given_size": 2 * structure.inputs}
             # In closed loop the residuals do correlate with u, but must not with the instruments.
             recipe.settings["tested_channel"] = recipe.settings["x_channel"]
         elif self._source == "model":
             recipe.fields += (*instruments.MODEL_FIELDS, *polynomials.FIELDS)
-            recipe.called["noise_free_output"] = (instruments.simulate_auxiliary,)
+            recipe.called["own_review"] = (instruments.refresh_auxiliary,)
+            recipe.add(Phase.REVISE, instruments.simulate_auxiliary)
         elif isinstance(spec, CorlsSpec):
             recipe.settings["correlation_lags"] = spec.lags
             recipe.constants["first_correlation_lag"] = structure.nk
             recipe.fields += instruments.CORRELATION_FIELDS
-            recipe.called["noise_free_output"] = (instruments.correlate,)
+            recipe.add(Phase.REVISE, instruments.correlate)
         recipe.add(Phase.STEP, instrumental.turn_step)
         tracking.add_options(recipe, spec)
         recipe.starts["reduced_inverse"] = np.eye(structure.n)
@@ -80,7 +87,7 @@ class InstrumentalMethod(DynamicMethod, spec=PlantSpec):
         shape = (*lead, self.spec.structure.inputs)
         return np.concatenate([u.reshape(shape), shaped(fields["instrument"], "instrument", shape)], axis=-1)
 
-    def white_root(self, memory: Memory) -> Array:
+    def covariance_root(self, memory: Memory) -> Array:
         """The sandwich (ZᵀΦ)⁻¹·ZᵀZ·(ΦᵀZ)⁻¹ is G·P·Gᵀ."""
         inverse = np.where(memory.read("singular")[:, None, None] > 0, 0.0, memory.read("reduced_inverse"))
         return inverse.transpose(0, 2, 1) @ uncertainty.finite_root(memory)
@@ -97,10 +104,11 @@ class CompensatedMethod(DynamicMethod, spec=BclsSpec):
     def assemble(self, recipe: Recipe) -> None:
         structure = self.spec.structure
         self.add_lags(recipe)
-        self.allow_colour(recipe)
+        recipe.settings |= {"may_narrow": True, "always_sleeps": self.spec.guard and self.spec.drift is None}
         recipe.settings["na"] = structure.na
         recipe.constants["noisy"] = np.arange(structure.n) < structure.na
         recipe.fields += compensation.FIELDS
+        recipe.called["adopt_theta"] = (compensation.adopt_fallback,)
         tracking.add_options(recipe, self.spec)
         recipe.add(Phase.RELEASE, compensation.use_plain_theta)
         recipe.add(Phase.PUBLISH, compensation.compensate)

@@ -7,12 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Array
+from ...kernels.native.layout import Layout
 from ...kernels.native.memory import Memory
-from ...kernels.tracking import guard
-from ...kernels.verdict.monitor import LEAK
-from ...spec import Spec
 
-_NAMED_SHARE = 0.1  # of a parameter's variance, that quiet pivots must hold for it to be named
 _ROUNDING = 1e-9
 
 
@@ -44,15 +41,6 @@ def undetermined(memory: Memory) -> NDArray[np.bool_]:
     return diffuse | (parts > _ROUNDING * parts.max(axis=1, keepdims=True)).any(axis=2)
 
 
-def unexcited(memory: Memory) -> NDArray[np.bool_]:
-    d = memory.read("d")
-    span = guard.SPAN * LEAK * (1 - LEAK ** memory.read("reviews")) + memory.read("pending")
-    quiet = memory.read("power") * memory.read("limit") < guard.QUIET * span[:, None]
-    quiet |= memory.read("gate") > 0
-    parts = unit_triangle(memory) ** 2 * d[:, None, :]
-    return undetermined(memory) | ((parts * quiet[:, None, :]).sum(axis=2) > _NAMED_SHARE * parts.sum(axis=2))
-
-
 def share(memory: Memory) -> Array:
     """Σw² / Σw over the forgetting weights: θ's covariance over σ²P."""
     total = memory.read("weight_sum")
@@ -60,26 +48,11 @@ def share(memory: Memory) -> Array:
     return np.maximum(ratio, 0.5)  # rows of weight 0 lower it further, but the guard holds P meanwhile
 
 
-def degrees_of_freedom(spec: Spec, memory: Memory) -> Array:
-    if spec.noise_variance is not None:
-        return np.full(memory.count, np.inf)
-    if spec.window is not None:
-        return memory.read("window_count") - spec.parameters + memory.read("undetermined")
-    ratio = share(memory) * memory.read("forgetting")
-    return (
-        memory.read("freedom") + ratio * memory.read("pending") + (1 - ratio) * memory.read("pending_damping")
-    )
-
-
-def noise_variance(spec: Spec, memory: Memory) -> Array:
+def noise_variance(layout: Layout, memory: Memory) -> Array:
     """One for each output; NaN until a sample is left over to measure it."""
-    if spec.noise_variance is not None:
-        return np.full((memory.count, spec.output_count), spec.noise_variance)
-    if spec.window is not None:
-        squares = np.maximum(memory.read("window_squares"), 0.0)
-    else:
-        squares = memory.read("residual_squares") + memory.read("pending_squares")
-    freedom = degrees_of_freedom(spec, memory)[:, None]
+    if layout.settings.get("noise_is_known"):
+        return memory.read("usual_variance")
+    squares, freedom = memory.read("residual_squares"), memory.read("freedom")[:, None]
     return np.divide(squares, freedom, out=np.full_like(squares, np.nan), where=freedom > 0)
 
 

@@ -10,8 +10,6 @@ from ..native.state import State, address_of, call, estimator, member, reading
 from .fields import OWING, TIME_REQUIRED, UNUSUAL
 from .step import step
 
-DEFERRED_ABOVE = 2  # tiles, past which it pays for two samples to share a pass over U
-
 UNREAD = math.inf  # `update` needs Python to convert or refuse its arguments
 SEVERAL = -math.inf  # `update` left the innovations in the state
 
@@ -59,7 +57,7 @@ def _write(s: State, arrays: Arrays, row: int) -> None:
 def advance(bank: State, arrays: Arrays, width: int, start: int, stop: int, first: int, last: int) -> int:
     """Run times start..stop of the arrays' columns first..last, out of `width`, one estimator at a time."""
     size = int(arrays.given[0]) if bank.given_states_size and width * stop else bank.given_size
-    defers = bank.tiles > DEFERRED_ABOVE and not (bank.after_count or is_given(arrays.history))
+    defers = not (bank.after_count or bank.last_count or is_given(arrays.history))  # see `sweep`
     for column in range(first, last):
         owed = False
         s = estimator(bank, int(arrays.members[column]) if is_given(arrays.members) else column)
@@ -115,5 +113,8 @@ def update(s: State, given: Any, y: Any, weight: Any, t: Any) -> float:
     return arrays.innovations[0] if s.outputs == 1 else SEVERAL
 
 
-def dispatch(bank: State, command: int, index: int) -> int:
-    return call(command, estimator(bank, index))
+def dispatch(bank: State, command: int, first: int, last: int, results: Any, size: int) -> int:
+    """Run a command on some members. Each may leave `size` numbers of `results` in `s.given`."""
+    for index in range(first, last):
+        call(command, reading(estimator(bank, index), results, (index - first) * size))
+    return 0

@@ -1,6 +1,6 @@
 """The numbers that every estimator has. Each optional stage declares its own beside its code."""
 
-from ...status import MISFIT
+from ...status import CODES, MISFIT, TOO_FEW
 from ..native.fields import (
     COUNT,
     FINITE,
@@ -14,13 +14,15 @@ from ..native.fields import (
 )
 
 settings("n", "outputs", "padded", "tiles", "triangle", "state_size", "given_size", "given_is_phi")
-settings("before_count", "screen_count", "after_count", "known_count")
+settings("before_count", "after_count", "last_count", "known_count")
+settings("fresh")  # the address of a state before its first sample
 settings("one")  # 1, but hidden from the compiler
 switches("needs_time")
 switches("given_states_size")  # samples vary in size from call to call, and each starts with its own
 # Addresses of separately compiled code.
-settings("advance", "begin", "review", "dispatch", "assimilate", "screen", "correct_by_information")
-switches("advance_lanes", "review_lanes")
+settings("advance", "begin", "dispatch", "assimilate", "screen", "correct_by_information")
+settings("review_excitation", "review_verdict", "screen_outlier")
+switches("advance_lanes", "review_excitation_lanes", "review_verdict_lanes")
 
 # How a sample stands: to go on, taken, missing, or in need of the careful way through the step.
 PROCEED, TAKEN, MISSING, UNUSUAL = range(4)
@@ -31,7 +33,7 @@ TIME_UNUSED, TIME_OPTIONAL, TIME_REQUIRED = range(3)
 
 TINY = 1e-200  # keeps divisions defined, and decaying sums clear of the slow denormal numbers
 
-LATEST = Section("latest", 1)  # what users can read of the last sample
+LATEST = Section("latest", 2)  # what users can read of the last sample
 
 COMMON = (
     learned("samples", limits=COUNT),
@@ -44,6 +46,8 @@ COMMON = (
     learned("forgetting", start=1.0, limits=(5e-324, 1.0)),
     learned("growth", start=1.0, limits=(1.0, 1e101)),  # 1 / λ
     learned("undetermined", limits=COUNT),  # how many pivots are still diffuse
+    LATEST.state("findings", start=TOO_FEW, limits=(0.0, 2.0 ** len(CODES))),  # the reasons for the verdict
+    LATEST.state("last_residual", "outputs"),  # e·√(w·damping), which has the variance of the noise
     LATEST.state("damping", start=1.0),  # 1 / (1 + wφᵀPφ) of the last update
     LATEST.state("innovation", "outputs", start=float("nan")),
     learned("theta", "outputs", "n", limits=FINITE),
@@ -55,6 +59,7 @@ COMMON = (
     scratch("weight"),
     scratch("root_weight"),
     scratch("time"),
+    scratch("resting"),  # 1 if a dynamic model sleeps through this sample
     scratch("spent"),  # 1 if this sample went to a diffuse pivot
     scratch("updated"),  # 1 if this sample reached θ
     scratch("y_shift"),  # what a stage added to y, so that its ψ or z can stand in for φ
@@ -86,6 +91,7 @@ INBOX = (
 )
 
 constant("before", "before_count", integer=True)
-constant("screens", "screen_count", integer=True)
 constant("after", "after_count", integer=True)
+constant("last", "last_count", integer=True)
+constant("present", "n")  # 1, and 0 in the padding
 constant("known_objects", "known_count", integer=True)

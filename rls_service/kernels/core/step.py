@@ -9,13 +9,25 @@ import math
 
 from ..dynamic.lags import gather
 from ..native.jit import if_pinned, inline
-from ..native.simd import Value, anywhere, everywhere, in_lane
-from ..native.state import State, call, member
-from ..tracking.guard import guard
-from ..verdict.monitor import REVIEW, monitor, remember
+from ..native.simd import anywhere, everywhere
+from ..native.state import State, call
+from ..tracking.first_samples import note_first_samples
+from ..tracking.outliers import MOST_LEVERAGE, is_unsuspected
+from ..verdict.excitation import start_levels
+from ..verdict.monitor import monitor, sleep_through
+from ..verdict.noise import measure_noise, remember
+from ..verdict.review import for_each
 from .fields import MISSING, OWING, PROCEED, TAKEN, UNUSUAL
 from .overwhelming import needs_information_form
-from .update import LARGEST_LEVERAGE, OVERWHELMING, examine, leverage, sweep, update_pivots
+from .update import (
+    LARGEST_LEVERAGE,
+    add_gain,
+    examine,
+    ignore_gain,
+    leverage,
+    sweep,
+    update_pivots,
+)
 
 # Plain ARX is common enough to have its only stage compiled into the step.
 _gather_inline = if_pinned("gathers", gather)
@@ -29,14 +41,28 @@ def screen(s: State) -> int:
     if not examine(s, LARGEST_LEVERAGE):
         return MISSING
     known_leverage = leverage(s)
+    s.damping = 1.0 / (1.0 + known_leverage)
     if s.frozen:
-        s.damping = 1.0 / (1.0 + known_leverage)
         for output in range(s.outputs):
-            s.last_residual[output] = s.root_weight * s.innovation[output]
+            s.last_residual[output] = s.root_weight * s.innovation[output] * math.sqrt(s.damping)
         return TAKEN
-    s.spent = call(s.begin, s) if s.undetermined else 0
-    for index in range(0 if s.spent else s.screen_count):
-        call(s.screens[index], s)
+    if not s.reviews:
+        start_levels(s)
+        if not s.simulates:
+            note_first_samples(s)
+    s.spent = call(s.begin, s) if s.undetermined and not s.resting else 0
+    for j in range(s.n if s.spent and s.reviews else 0):  # these were measured without the new direction
+        s.usual_power[j] = 0.0
+    if not s.spent and s.weight and call(s.screen_outlier, s, known_leverage) == TAKEN:
+        if not s.resting:  # time has passed all the same
+            remember(s, 0.0)
+            for t in range(s.tiles):
+                s.tiled.d[t] = s.tiled.aged[t]
+        return TAKEN
+    if s.resting:
+        if s.weight:
+            sleep_through(s)
+        return TAKEN
     return UNUSUAL if needs_information_form(s, known_leverage) else PROCEED
 
 
@@ -45,16 +71,6 @@ def _pay(s: State, owed: bool) -> bool:
     if owed:
         sweep(s, True, False)
     return False
-
-
-@inline
-def _review(s: State, due: Value) -> None:
-    if s.lanes > 1 and everywhere(s.pending >= REVIEW):
-        call(s.review_lanes, s)
-    else:
-        for lane in range(s.lanes):
-            if in_lane(due, lane):
-                call(s.review, member(s, lane))
 
 
 @inline
@@ -73,26 +89,27 @@ def assimilate(s: State, careful: bool, owed: bool, may_owe: bool) -> int:
         route = call(s.screen, s)
         if route in (TAKEN, MISSING):
             return route
-    elif not everywhere(examine(s, OVERWHELMING)):
-        return UNUSUAL
-    spent = careful and anywhere(s.spent > 0.0)
-    if not spent:
-        guard(s)
+    else:
+        sound = examine(s, MOST_LEVERAGE)
+        if not everywhere(sound & is_unsuspected(s)):
+            return UNUSUAL
     if route == UNUSUAL:
         call(s.correct_by_information, s)
-        owed = False
     else:
         update_pivots(s)
-        owed = may_owe or _pay(s, True)
     s.updated = 1.0
-    if spent or (careful and anywhere(s.weight == 0.0)):  # the innovation says nothing about the noise
-        remember(s, 1.0 if spent else 0.0)
+    if careful and anywhere(
+        (s.spent > 0.0) | (s.weight == 0.0)
+    ):  # the innovation says nothing about the noise
+        remember(s, s.spent)
+        ignore_gain(s)
     else:
-        due = monitor(s)
-        if anywhere(due):
-            owed = _pay(s, owed)
-            _review(s, due)
-    return OWING if owed else TAKEN
+        measure_noise(s)
+        monitor(s)
+    if route == UNUSUAL:
+        add_gain(s)
+        return TAKEN
+    return OWING if may_owe or _pay(s, True) else TAKEN
 
 
 def assimilate_carefully(s: State) -> int:
@@ -101,7 +118,17 @@ def assimilate_carefully(s: State) -> int:
 
 @inline
 def _is_usual(s: State) -> bool:
-    return everywhere((s.frozen + s.undetermined == 0.0) & (s.weight > 0.0)) and not s.screen_count
+    unusual = s.frozen + s.undetermined + s.resting + s.wariness
+    return everywhere((unusual == 0.0) & (s.weight > 0.0) & (s.reviews > 0.0))
+
+
+@inline
+def _review(s: State, half: int, half_in_lanes: int) -> None:
+    due = s.pending >= s.wait
+    if s.lanes > 1 and everywhere(due):
+        call(half_in_lanes, s)
+    else:
+        for_each(s, due, half)
 
 
 @inline
@@ -116,7 +143,7 @@ def step(s: State, owed: bool, may_owe: bool) -> int:
         if outcome == PROCEED:
             outcome = call(s.before[index], s)
     if outcome == PROCEED and _is_usual(s):
-        outcome = assimilate(s, False, owed, may_owe)
+        outcome = assimilate(s, False, owed, may_owe and everywhere(s.pending + 1.0 < s.wait))
     else:
         _pay(s, owed)
     if outcome in (PROCEED, UNUSUAL):
@@ -131,4 +158,12 @@ def step(s: State, owed: bool, may_owe: bool) -> int:
         s.samples += 1.0
     for index in range(s.after_count):
         call(s.after[index], s)
+    due = anywhere(s.pending >= s.wait)
+    if due:
+        for_each(s, (s.reviews == 0.0) & (s.pending >= s.wait), s.restart_if_spoiled)
+        _review(s, s.review_excitation, s.review_excitation_lanes)
+    for index in range(s.last_count):
+        call(s.last[index], s)
+    if due:
+        _review(s, s.review_verdict, s.review_verdict_lanes)
     return outcome

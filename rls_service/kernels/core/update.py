@@ -12,9 +12,7 @@ from ..native.jit import inline
 from ..native.simd import (
     Value,
     add_to_column,
-    anywhere,
     element,
-    magnitude,
     preceding,
     running_total,
     total,
@@ -25,7 +23,7 @@ from ..native.state import State
 LARGEST_SQUARE = 1e150  # of f or e. Past it something could overflow, and the sample counts as missing.
 LARGEST_LEVERAGE = 1e200
 OVERWHELMING = 1e6  # times n²: the leverage from which the usual update cancels too many digits
-VANISHED = 1e-30  # this far inside the guard's gate f is zero, or U would decay into denormals
+LARGEST_VARIANCE = 1e150  # forgetting stops here, so that the textbook recursion stays finite
 
 
 @inline
@@ -51,6 +49,23 @@ def innovate(s: State) -> Value:
         s.innovation[output] = error
         squares += error * error
     return squares
+
+
+@inline
+def add_gain(s: State) -> None:
+    """The monitors' sums of the gain (see verdict/excitation.py), which is known only after `sweep`."""
+    v = s.tiled
+    for t in range(s.tiles):
+        v.fresh_reach[t] += v.gain[t] * s.reach_factor * v.gain[t]
+        for output in range(s.outputs):
+            v.score[output, t] += v.gain[t] * s.score_factor[output]
+
+
+@inline
+def ignore_gain(s: State) -> None:
+    s.reach_factor = 0.0
+    for output in range(s.outputs):
+        s.score_factor[output] = 0.0
 
 
 @inline
@@ -92,10 +107,11 @@ def sweep(s: State, updates: bool, projects: bool) -> None:
         for output in range(s.outputs):
             for t in range(s.tiles):
                 v.theta[output, t] += v.gain[t] * s.move[output]  # θ ← θ + Ke
+        add_gain(s)
 
 
 @inline
-def examine(s: State, most_leverage: float) -> Value:
+def examine(s: State, most_leverage: Value) -> Value:
     """Finds the innovation, and d after forgetting. Returns whether wφᵀPφ is below `most_leverage`.
 
     The same sum catches an f or an e that is NaN or could overflow.
@@ -104,8 +120,8 @@ def examine(s: State, most_leverage: float) -> Value:
     load = v.zero
     for t in range(s.tiles):
         grown = v.d[t] * s.growth
-        v.aged[t] = where(grown <= v.ceiling[t], grown, v.d[t])  # P / λ, where the guard allows
-        load += (v.aged[t] + most_leverage / LARGEST_SQUARE) * (v.f[t] * v.f[t])
+        v.aged[t] = where(grown <= LARGEST_VARIANCE, grown, v.d[t])  # P / λ
+        load += (v.aged[t] + most_leverage * (1 / LARGEST_SQUARE)) * (v.f[t] * v.f[t])
     # NaN fails both comparisons.
     return (s.weight * total(load) < most_leverage) & (s.weight * innovate(s) < LARGEST_SQUARE)
 
@@ -117,10 +133,6 @@ def update_pivots(s: State) -> None:
     carried = alpha = inverse = v.zero + 1.0
     for t in range(s.tiles):
         f, weighted = v.f[t], v.aged[t] * s.weight
-        power = magnitude(s.weight) * (f * f)
-        if anywhere(power < v.gate[t]):  # a held pivot; rare, so a branch is cheaper than a select
-            weighted = where(power < v.gate[t], 0.0, weighted)
-            f = v.f[t] = where(power < VANISHED * v.gate[t], 0.0, f)
         earlier, earlier_inverse = alpha, inverse
         terms = weighted * (f * f)
         alpha = running_total(terms, carried)  # α_j = 1 + w·Σ_{i≤j} d_i·f_i²
@@ -145,6 +157,8 @@ def project(s: State) -> Value:
 
 @inline
 def correct(s: State) -> None:
+    """The update for a row that is not a new sample, and so is kept from the monitors."""
+    ignore_gain(s)
     update_pivots(s)
     sweep(s, True, False)
 
@@ -155,6 +169,5 @@ def leverage(s: State) -> float:
     v = s.tiled
     terms = v.zero
     for t in range(s.tiles):
-        square = v.f[t] * v.f[t]
-        terms += where(magnitude(s.weight) * square < v.gate[t], 0.0, v.aged[t] * square)
+        terms += v.aged[t] * (v.f[t] * v.f[t])
     return s.weight * total(terms)

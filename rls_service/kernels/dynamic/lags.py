@@ -6,11 +6,10 @@ A value that was missing stays NaN in the ring, so an update waits until all its
 import math
 
 from ..core.fields import MISSING, PROCEED, TAKEN
-from ..native.fields import constant, learned, settings
+from ..native.fields import constant, learned, settings, switches
 from ..native.jit import inline
 from ..native.simd import Value, tile_of, total, where
-from ..native.state import State
-from ..verdict.input_test import note_residual
+from ..native.state import State, call
 from .ring import RING_FIELDS, newest, record, rewrite
 
 LARGEST = 1e74  # its square is still a usable sample
@@ -18,6 +17,8 @@ DEFERRED = -1.2345e307  # stands for an input that `set_input` gives after the s
 GAP = 1.5  # sample times
 
 settings("product_count", "degree")
+switches("observe")
+constant("delays", "inputs", integer=True)
 constant("sample_time")
 constant("blanks", "channels")  # what each channel holds before its first sample
 # For each entry of φ: its cell relative to the newest row, its sign, and its value if the sign is 0.
@@ -66,9 +67,42 @@ def check_timing(s: State) -> int:
 
 
 @inline
+def fill_regressor(s: State) -> bool:
+    """Build the newest row's φ. Returns whether none of it is NaN."""
+    v = s.tiled
+    check = v.zero
+    for t in range(s.tiles):
+        v.phi[t] = term_tile(s, s.term_cells, t)
+        check += v.phi[t]
+    for product in range(s.product_count):
+        value = 1.0
+        for factor in range(s.product_sizes[product]):
+            value *= s.ring[(newest(s) + s.product_cells[product, factor]) & (s.ring_size - 1)]
+        s.phi[s.product_positions[product]] = value
+    return not math.isnan(total(check))
+
+
+@inline
+def blank_sample(s: State, known_leverage: float) -> None:
+    """Make a glitch a missing value, so that it doesn't come back as a lag. A wild φ blames u too."""
+    for output in range(s.outputs):
+        record(s, output, math.nan)
+    for index in range(s.inputs if known_leverage > 1.0 else 0):
+        rewrite(s, s.outputs + index, s.delays[index], math.nan)
+    if s.prefilter_size:
+        s.prefilter_row = 0.0
+
+
+def drop_sample(s: State, known_leverage: float) -> int:
+    blank_sample(s, known_leverage)
+    return 0
+
+
+@inline
 def gather(s: State) -> int:
     """Put the sample in the ring and build φ, even if some of it is NaN."""
-    note_residual(s)
+    if s.observe:
+        call(s.observe, s)
     s.lag_rows += 1.0
     complete = True
     for output in range(s.outputs):
@@ -82,20 +116,10 @@ def gather(s: State) -> int:
         complete &= real or u == DEFERRED
     for channel in range(s.outputs + s.inputs, s.channels):
         record(s, channel, s.blanks[channel])
-
-    v = s.tiled
-    check = v.zero
-    for t in range(s.tiles):
-        v.phi[t] = term_tile(s, s.term_cells, t)
-        check += v.phi[t]
-    for product in range(s.product_count):
-        value = 1.0
-        for factor in range(s.product_sizes[product]):
-            value *= s.ring[(newest(s) + s.product_cells[product, factor]) & (s.ring_size - 1)]
-        s.phi[s.product_positions[product]] = value
+    whole = fill_regressor(s)
     if not complete:
         return MISSING
-    if math.isnan(total(check)):
+    if not whole:
         for output in range(s.outputs):
             s.innovation[output] = math.nan
         return TAKEN

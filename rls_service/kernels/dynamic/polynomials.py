@@ -32,15 +32,15 @@ def roots_within(s: State, order: int, radius: float) -> bool:
 
 
 @inline
-def contract(s: State, order: int) -> None:
-    """Pull all roots towards 0 until they are stable."""
+def contract(s: State, order: int, radius: float) -> None:
+    """Pull all roots towards 0 until they are within `radius`."""
     size = 0.0
     for j in range(order):
         size += abs(s.polynomial[j])
     if not size < 1e6:
         for j in range(order):
             s.polynomial[j] = 0.0
-    while not roots_within(s, order, STABLE):
+    while not roots_within(s, order, radius):
         scale = 1.0
         for j in range(order):
             scale *= CONTRACTION

@@ -12,21 +12,18 @@ from ..native.fields import constant, learned, scratch, settings
 from ..native.jit import inline
 from ..native.simd import total, where
 from ..native.state import State, call
-from .lags import LARGEST, gather
-from .polynomials import time_constant
+from .lags import LARGEST, blank_sample, gather
 from .prefilter import flushed
-from .residuals import EXACT_FIT, force_stable, has_recovered, is_stable, load_filter
-from .rest import is_coarse_rest, note_rest
+from .residuals import EXACT_FIT, force_stable, has_recovered, is_stable
 from .ring import lagged, record, rewrite
 from .settling import EQUATION_ERROR, EXACT, settle
 
 HALVINGS = 8  # of a step that would make a filter unstable, before it is dropped
-DIED_AWAY = 8.0  # time constants after the last change of an input
 SMALLEST_SUM = 1e-6  # of F(1), as a divisor
 
 # The derived signals are numbered: each input's x (the `responses`, if the model has an F), then v and e.
 settings("responses", "derived", "first_derived", "depth", "gradient_rows", "nc", "nd", "d_start")
-settings("centred", "keep_stable", "restart_responses", "responses_are_still")
+settings("centred", "keep_stable", "restart_responses")
 constant("derived_lags", "derived", integer=True)  # how many lags of each are in use
 constant("owners", "n")  # the signal that each entry of φ adds to
 constant("first_epochs", "n")  # when each parameter starts to be estimated
@@ -51,16 +48,23 @@ def _row(s: State, signal: int, lag: int) -> int:
 
 
 @inline
+def _gain_of(s: State, i: int) -> tuple[float, float]:
+    """B(1) and F(1) of one input."""
+    numerator, denominator = 0.0, 1.0
+    for j in range(s.b_orders[i]):
+        numerator += s.theta[0, s.b_starts[i] + j]
+    for j in range(s.filter_orders[s.noise_filters + i]):
+        denominator += s.theta[0, s.filter_starts[s.noise_filters + i] + j]
+    return numerator, max(denominator, SMALLEST_SUM)
+
+
+@inline
 def _offset_shift(s: State) -> float:
     """What θ's offset gains when y and u are measured from their origins."""
     shift = -s.origin_y
     for i in range(s.responses):
-        numerator, denominator = 0.0, 1.0
-        for j in range(s.b_orders[i]):
-            numerator += s.theta[0, s.b_starts[i] + j]
-        for j in range(s.filter_orders[s.noise_filters + i]):
-            denominator += s.theta[0, s.filter_starts[s.noise_filters + i] + j]
-        shift += s.origin_u[i] * numerator / max(denominator, SMALLEST_SUM)
+        numerator, denominator = _gain_of(s, i)
+        shift += s.origin_u[i] * numerator / denominator
     return shift
 
 
@@ -128,18 +132,39 @@ def restart_responses(s: State) -> int:
     return 0
 
 
-def responses_are_still(s: State) -> int:
-    for index in range(s.noise_filters, s.filter_count):
-        if s.still_samples < DIED_AWAY * time_constant(s, load_filter(s, index)):
-            return 0
-    return 1
+def drop_linearised(s: State, known_leverage: float) -> int:
+    """A glitch in y has spoiled this row's v and e, and one in u its x as well."""
+    blank_sample(s, known_leverage)
+    for signal in range(0 if known_leverage > 1.0 else s.responses, s.derived):
+        record(s, s.first_derived + signal, s.blanks[s.first_derived + signal])
+        _clear_gradient(s, signal)
+    return 0
+
+
+def offset_variance(s: State) -> int:
+    """P holds the variance of the offset about the origins. Users' offset is that less `_offset_shift`."""
+    for j in range(s.n):
+        s.psi[j] = j == s.n - 1
+    for i in range(s.responses):
+        numerator, denominator = _gain_of(s, i)
+        for j in range(s.b_orders[i]):
+            s.psi[s.b_starts[i] + j] = -s.origin_u[i] / denominator
+        for j in range(s.filter_orders[s.noise_filters + i]):
+            s.psi[s.filter_starts[s.noise_filters + i] + j] = s.origin_u[i] * numerator / denominator**2
+    variance = 0.0
+    for j in range(s.n if s.origin_known else 0):
+        along = 0.0
+        for i in range(j + 1):
+            along += s.psi[i] * s.U[i, j]
+        variance += along * along * s.d[j]
+    s.theta_variance[s.n - 1] = variance
+    return 0
 
 
 def linearise(s: State) -> int:
     """Hand the shared update ψ = −∂e/∂θ in place of φ, and e + ψᵀθ in place of y."""
     v = s.tiled
     outcome = gather(s)
-    note_rest(s)
     if s.centred:
         _centre(s)
     if s.prefilter_size and not s.responses and outcome == PROCEED:
@@ -183,7 +208,7 @@ def linearise(s: State) -> int:
         s.innovation[0] = math.nan
         return max(outcome, TAKEN)
     record(s, s.first_derived + error, flushed(e))
-    if not has_recovered(s) or (is_coarse_rest(s, residual) and call(s.responses_are_still, s)):
+    if not has_recovered(s):
         s.innovation[0] = e
         return TAKEN
     pseudo = e + total(predicted)
@@ -224,8 +249,10 @@ def revise(s: State) -> int:
     for index in range(s.noise_filters if crude else s.filter_count):
         if not is_stable(s, index):
             call(s.keep_stable, s, index)
-    if s.updated:
+    moved = s.updated or (s.resting and s.offset_move[0])
+    if moved:
         _revise_past(s)
+    if s.updated:
         if s.damping < EXACT_FIT and crude:
             record(s, s.first_derived + s.responses, 0.0)
             record(s, s.first_derived + s.responses + 1, 0.0)
@@ -238,8 +265,8 @@ def revise(s: State) -> int:
         if s.responses:
             record(s, s.first_derived, lagged(s, 0, 0) - s.origin_y)
             record(s, s.first_derived + 1, 0.0)
-            if s.epoch != EQUATION_ERROR and not is_stable(s, s.noise_filters):
+            if (s.epoch != EQUATION_ERROR or s.reviews > 2.0) and not is_stable(s, s.noise_filters):
                 force_stable(s, s.noise_filters)
     if s.origin_known:
-        s.theta[0, s.n - 1] = s.theta[0, s.n - 1] - _offset_shift(s) if s.updated else s.user_offset
+        s.theta[0, s.n - 1] = s.theta[0, s.n - 1] - _offset_shift(s) if moved else s.user_offset
     return 0

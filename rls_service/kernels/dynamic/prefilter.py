@@ -19,7 +19,7 @@ constant("denominator", "prefilter_size")
 constant("prefiltered", "n")  # 0 for lags of residuals, which come from filtered data already
 
 FIELDS = (
-    learned("prefilter_row"),
+    learned("prefilter_row", only_if="prefilter_size"),
     learned("prefilter_y", "prefilter_size", "outputs"),
     learned("prefilter_phi", "prefilter_size", "n"),
 )

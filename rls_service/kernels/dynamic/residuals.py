@@ -10,8 +10,7 @@ from ..native.state import State, call
 from .lags import LARGEST, gather
 from .polynomials import STABLE, contract, roots_within, time_constant
 from .prefilter import flushed
-from .rest import note_rest
-from .ring import record
+from .ring import lagged, record
 from .settling import settle
 
 EXACT_FIT = 1e-12  # a sample with less damping was fitted exactly, so its residual is only rounding error
@@ -51,7 +50,7 @@ def is_stable(s: State, index: int) -> bool:
 
 @inline
 def force_stable(s: State, index: int) -> None:
-    contract(s, load_filter(s, index))
+    contract(s, load_filter(s, index), STABLE)
     for j in range(s.filter_orders[index]):
         s.theta[0, s.filter_starts[index] + j] = s.polynomial[j]
 
@@ -60,6 +59,7 @@ def note_gap(s: State, filters: int) -> int:
     """A gap has spoiled the state of the first `filters`, so updates wait until that error has died away.
 
     The wait is never longer than the usual run between gaps, or frequent gaps would stop all learning.
+    Nor is it longer than the memory, which a wrong θ's time constant may be.
     """
     if s.unbroken:
         s.usual_unbroken += max(RUN_RATE, s.usual_unbroken == 0.0) * (s.unbroken - s.usual_unbroken)
@@ -67,7 +67,8 @@ def note_gap(s: State, filters: int) -> int:
     wait = 2.0 if s.outputs > 1 else 0.0
     for index in range(filters):
         wait = max(wait, time_constant(s, load_filter(s, index)))
-    s.recovering = max(s.recovering, min(RECOVERY * wait, s.usual_unbroken))
+    longest = s.n if s.wariness and filters == s.noise_filters else s.worth  # an outlier may begin a change
+    s.recovering = max(s.recovering, min(RECOVERY * wait, s.usual_unbroken, longest))
     return 0
 
 
@@ -83,7 +84,6 @@ def has_recovered(s: State) -> bool:
 
 def extend_regressor(s: State) -> int:
     outcome = gather(s)
-    note_rest(s)
     s.has_residual = outcome == PROCEED
     if outcome != PROCEED:
         call(s.note_gap, s, s.filter_count)
@@ -98,10 +98,10 @@ def extend_regressor(s: State) -> int:
 
 def record_residuals(s: State) -> int:
     """The residual after the update is the better stand-in for the noise. An unknown one stays 0."""
-    for output in range(s.outputs if s.has_residual else 0):
+    for output in range(s.outputs if s.has_residual and not math.isnan(lagged(s, 0, 0)) else 0):
         residual = s.innovation[output] * (s.damping * (s.damping > EXACT_FIT) if s.updated else 1.0)
         if s.outputs > 1 and not s.updated:  # nothing keeps a matrix C stable
-            limit = UNCHECKED_LIMIT * math.sqrt(s.recent_variance[output])
+            limit = UNCHECKED_LIMIT * math.sqrt(s.usual_variance[output])
             residual = min(max(residual, -limit), limit)
         record(s, s.e_channel + output, flushed(residual) if abs(residual) < LARGEST else 0.0)
     if s.filter_count and not is_stable(s, 0):

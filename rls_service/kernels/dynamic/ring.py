@@ -4,11 +4,12 @@ Each sample has a row of channels: the outputs, the inputs, then any signals tha
 The ring's size is a power of two, so a mask wraps an index.
 """
 
-from ..native.fields import COUNT, learned, settings
+from ..native.fields import COUNT, learned, settings, switches
 from ..native.jit import inline
 from ..native.state import State
 
-settings("inputs", "channels", "ring_size")
+switches("inputs")
+settings("channels", "ring_size")
 
 RING_FIELDS = (
     learned("lag_rows", limits=COUNT),  # how many were ever written

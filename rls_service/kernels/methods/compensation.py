@@ -14,7 +14,6 @@ from ..dynamic.lags import LARGEST
 from ..native.fields import constant, learned, scratch
 from ..native.simd import magnitude, total, where
 from ..native.state import State
-from ..verdict.colour import count_step, follow_richness, note_step
 
 constant("noisy", "n")  # D's diagonal
 
@@ -35,12 +34,17 @@ def use_plain_theta(s: State) -> int:
     return PROCEED
 
 
+def adopt_fallback(s: State) -> int:
+    for j in range(s.n):
+        s.plain_theta[j] += s.fallback[0, j] - s.theta[0, j]
+    return 0
+
+
 def compensate(s: State) -> int:
     if not s.compensating:
         return 0
     s.compensating = 0.0
     v = s.tiled
-    plain_step = s.innovation[0] * s.damping
     overlap = v.zero
     for t in range(s.tiles):
         v.plain_theta[t], v.theta[0, t] = v.theta[0, t], v.compensated[t]
@@ -48,14 +52,14 @@ def compensate(s: State) -> int:
     if s.innovation[0] == s.innovation[0]:
         innovate(s)
     if not s.updated:
+        s.theta[0, s.n - 1] += s.offset_move[0] if s.resting else 0.0
         return 0
-    follow_richness(s)
 
-    variance = (s.residual_squares[0] + s.pending_squares[0]) / (s.freedom + s.pending + TINY)
+    variance = s.residual_squares[0] / (s.freedom + TINY)
     noise = s.worth * variance / (1.0 + total(overlap))
     held = 0.0
     for j in range(s.n):
-        held += s.gate[j]
+        held += s.quiet_for[j] > 2.0 and s.usual_power[j] > 0.0
         along = 0.0
         for i in range(min(j + 1, s.na)):
             along += s.U[i, j] * s.theta[0, i]
@@ -65,9 +69,6 @@ def compensate(s: State) -> int:
             v.bias[t] += v.U[piece_of(s, t, j)] * along
     if held:  # without input, the lags of y hold only noise and can't tell σ² from A
         return 0
-    rate = count_step(s)
     for t in range(s.tiles):
-        earlier = v.theta[0, t]
         v.theta[0, t] = v.plain_theta[t] + where(magnitude(v.bias[t]) < LARGEST, v.bias[t], 0.0)
-        note_step(s, 0, t, rate, v.theta[0, t] - earlier, v.gain[t] * plain_step)
     return 0

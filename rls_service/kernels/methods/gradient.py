@@ -6,8 +6,9 @@ then decays exponentially along the step, so no gain can overshoot.
 
 import math
 
-from ...status import MISFIT
+from ...status import MISFIT, SYSTEMATIC
 from ..core.fields import MISSING, TAKEN, TINY
+from ..core.update import add_gain
 from ..native.fields import (
     COUNT,
     FINITE,
@@ -19,8 +20,12 @@ from ..native.fields import (
 )
 from ..native.jit import inline
 from ..native.simd import least, magnitude, most, total, where
-from ..native.state import State
-from ..verdict.gradient_watch import note_runaway, watch
+from ..native.state import State, call
+from ..tracking.first_samples import note_first_samples
+from ..tracking.outliers import is_unsuspected
+from ..verdict.excitation import start_levels
+from ..verdict.monitor import monitor, sleep_through
+from ..verdict.noise import age_noise, measure_noise
 
 RULES = ("normalised", "plain", "falling", "absolute", "integral")
 NORMALISED, PLAIN, FALLING, ABSOLUTE = range(4)
@@ -38,6 +43,7 @@ constant("descent_decay")
 FIELDS = (
     learned("descent_steps", limits=COUNT),
     learned("descent_energy", limits=NONNEGATIVE),  # Σwφᵀφ
+    learned("usual_energy", limits=NONNEGATIVE),  # the usual φᵀφ
     scratch("step_sizes", "outputs"),
 )
 INTEGRAL_FIELDS = (
@@ -62,6 +68,53 @@ def _squared_length(s: State) -> float:
         errors += s.innovation[output] * s.innovation[output]
     usable = max(s.weight, 1.0) * (length + errors) < LARGEST and s.weight < LARGEST
     return length if usable else math.nan
+
+
+@inline
+def _is_kept_out(s: State, length: float) -> bool:
+    if s.frozen or s.weight == 0.0:
+        return True
+    if not s.reviews:
+        start_levels(s)
+        if not s.simulates:
+            note_first_samples(s)
+    known_leverage = s.weight * length * s.n / (s.usual_energy * s.worth) if s.usual_energy else 0.0
+    suspect = s.wariness > 0.0 or not is_unsuspected(s)
+    if suspect and call(s.screen_outlier, s, known_leverage) == TAKEN:
+        return True
+    if s.resting:
+        sleep_through(s)
+    return s.resting > 0.0
+
+
+@inline
+def _watch(s: State) -> None:
+    """To the monitors, P is the identity."""
+    for t in range(s.tiles):
+        s.tiled.gain[t] = s.weight * s.tiled.phi[t]
+    measure_noise(s)
+    age_noise(s, 0.0)
+    monitor(s)
+    add_gain(s)
+    s.updated = 1.0
+
+
+def follow_energy(s: State) -> int:
+    """At a review. The usual powers hold at rest, so noise isn't normalised up into steps."""
+    energy = 0.0
+    for j in range(s.n):
+        if not s.reviews:  # after a restore, the level from before
+            s.usual_power[j] = max(s.usual_power[j], s.usual_energy / s.n)
+        energy += s.usual_power[j]
+    s.usual_energy = energy
+    return 0
+
+
+@inline
+def _refute(s: State) -> int:
+    """θ has run so far that a sound sample overflows, so no review will come to say so."""
+    s.verdict, s.findings = MISFIT, SYSTEMATIC
+    return MISSING
 
 
 @inline
@@ -122,17 +175,15 @@ def descend(s: State) -> int:
     v = s.tiled
     length = _squared_length(s)
     if math.isnan(length):
-        note_runaway(s)
-        return MISSING
-    if s.frozen or s.weight == 0.0:
+        return _refute(s) if s.usual_variance[0] > 1e20 * s.variation[0] else MISSING
+    if _is_kept_out(s, length):
         return TAKEN
     weight = _tame_spike(s, length)
     for output in range(s.outputs):
         s.step_sizes[output] = _step_size(s, weight, length, s.innovation[output])
         move = s.step_sizes[output] * s.innovation[output]
         if not move * (move * length) < LARGEST:
-            s.verdict = MISFIT  # the sample is sound, so the gain is at fault
-            return MISSING
+            return _refute(s)
     step = math.inf
     for output in range(s.outputs):
         step = min(step, s.step_sizes[output])
@@ -144,11 +195,10 @@ def descend(s: State) -> int:
     s.descent_energy += weight * length
 
     reach = step * length  # the share of the error that the step removed
-    s.fresh_reach += min(reach, 1.0)
     # θ's own jitter adds to the innovation: in the steady state the mean of e²(1 − reach/2) is σ².
     # Steps that follow only the error's sign jitter π/2 times as much under Gaussian noise.
     s.damping = max(1.0 - (math.pi / 4 if s.descent_rule == ABSOLUTE else 0.5) * reach, 0.05)
-    watch(s)
+    _watch(s)
     s.worth -= min(reach, 1.0) / s.n * (s.worth - 1.0)  # a step forgets as λ = 1 − reach / n would
     return TAKEN
 
@@ -190,9 +240,10 @@ def _integral_step(s: State, output: int, trace: float) -> float:
 def descend_integral(s: State) -> int:
     """θ ← θ + step · (q − Rθ), the slope of the squared errors that θ leaves on all remembered samples."""
     v = s.tiled
-    if math.isnan(_squared_length(s)):
+    length = _squared_length(s)
+    if math.isnan(length):
         return MISSING
-    if s.frozen or s.weight == 0.0:
+    if _is_kept_out(s, length):
         return TAKEN
     weight = s.weight
     if s.descent_is_continuous:
@@ -213,7 +264,6 @@ def descend_integral(s: State) -> int:
         for j in range(s.n):
             if abs(step * s.slope[j]) < LARGEST:
                 s.theta[output, j] += step * s.slope[j]
-        s.fresh_reach += min(step * trace, s.n) / s.outputs
         _keep_in_bounds(s, output)
-    watch(s)
+    _watch(s)
     return TAKEN

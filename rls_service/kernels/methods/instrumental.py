@@ -5,18 +5,18 @@ with G = Π⁻¹ the step is G·K·e. So forgetting and the guard act on the ins
 Matrices are stored by columns.
 """
 
+from ..core.update import LARGEST_VARIANCE
 from ..native.fields import learned, scratch, settings
 from ..native.jit import inline
-from ..native.simd import total
+from ..native.simd import total, where
 from ..native.state import State, call
-from ..verdict.colour import count_step, follow_richness, note_step
 
 # G is updated by Sherman and Morrison's formula, which gathers rounding errors. So Π is inverted afresh
 SOLVE_EVERY = 256.0  # after this many samples,
 STEADY = 0.05  # and whenever one sample changes its determinant by more than this factor.
 SINGULAR = 1e-11  # a pivot this small beside the terms that formed it is rounding error
 
-settings("solve_instrumental", "square_rows")
+settings("solve_instrumental", "turn", "square_rows")
 
 FIELDS = (
     learned("until_solve"),
@@ -85,11 +85,8 @@ def solve_instrumental(s: State) -> int:
     return 0
 
 
-def turn_step(s: State) -> int:
+def turn(s: State) -> int:
     """Undo the shared update's step K·e, update ρ, Π and G with its gain, and take the step G·K·e."""
-    if not s.updated:
-        return 0
-    follow_richness(s)
     v = s.tiled
     fitted = v.zero
     for t in range(s.tiles):
@@ -116,7 +113,7 @@ def turn_step(s: State) -> int:
     s.until_solve -= 1.0
     if s.until_solve < 0.0 or not STEADY < abs(determinant) < 1 / STEADY:
         return call(s.solve_instrumental, s)
-    rate, shrink = count_step(s), 1.0 / determinant
+    shrink = 1.0 / determinant
     for j in range(s.n):
         along = 0.0
         for i in range(s.n):
@@ -124,7 +121,45 @@ def turn_step(s: State) -> int:
         for t in range(s.tiles):
             v.reduced_inverse[j, t] -= v.turned_gain[t] * (along * shrink)
     for t in range(s.tiles):
-        step = v.turned_gain[t] * (s.innovation[0] * shrink)
-        v.theta[0, t] += step
-        note_step(s, 0, t, rate, step, step)
+        v.theta[0, t] += v.turned_gain[t] * (s.innovation[0] * shrink)
+    return 0
+
+
+def turn_step(s: State) -> int:
+    if s.updated:
+        call(s.turn, s)
+    elif s.resting:  # the constant is its own instrument
+        s.reduced_y[s.n - 1] += s.offset_move[0]
+    return 0
+
+
+def turn_anchor(s: State, j: int) -> int:
+    """The same after the guard's measurement of parameter j, whose instrument is its regressor."""
+    for i in range(s.n):
+        s.prior_theta[i] = s.theta[0, i] - s.gain[i] * s.move[0]
+        s.phi[i] = s.regressor[i] = i == j
+    s.measured = s.prior_theta[j] + s.innovation[0]
+    return call(s.turn, s)
+
+
+def adopt_fallback(s: State) -> int:
+    """ρ = Πθ."""
+    for i in range(s.n):
+        s.reduced_y[i] = 0.0
+        for j in range(s.n):
+            s.reduced_y[i] += s.reduced_phi[j, i] * s.fallback[0, j]
+    return 0
+
+
+def sandwich_variances(s: State) -> int:
+    """The diagonal of (ZᵀΦ)⁻¹·ZᵀZ·(ΦᵀZ)⁻¹, which is G·P·Gᵀ."""
+    v = s.tiled
+    for t in range(s.tiles):
+        variance = v.zero
+        for j in range(s.n):
+            along = v.zero
+            for i in range(j + 1):
+                along += v.reduced_inverse[i, t] * s.U[i, j]
+            variance += along * along * s.d[j]
+        v.theta_variance[t] = where(variance < LARGEST_VARIANCE, variance, LARGEST_VARIANCE)
     return 0

@@ -11,15 +11,15 @@ from ..native.fields import constant, learned, scratch, settings, switches
 from ..native.jit import inline
 from ..native.simd import magnitude, total
 from ..native.state import State, call
+from ..verdict.noise import noise_variance
 
-REFRESH = 8  # samples between copies into the auxiliary model
 TRUSTED = 0.05  # the summed variance of A's coefficients, below which θ serves as that model
 RESTING = 1e-6  # an input's recent squared steps over its variance
 FEWEST = 10.0  # samples in the correlations before they are used
 CORRELATION_MEMORY = 4.0  # times the estimate's
 
 settings("na", "x_channel", "correlation_lags")
-switches("own_instruments", "noise_free_output")
+switches("own_instruments")
 constant("instrument_cells", "n", integer=True)
 constant("first_correlation_lag", "inputs", integer=True)
 
@@ -39,31 +39,34 @@ CORRELATION_FIELDS = (
 )
 
 
-def simulate_auxiliary(s: State) -> int:
-    """Simulate the noise-free output x with a stable copy of θ, and clip it near the range that y has had.
+def refresh_auxiliary(s: State) -> int:
+    """At each review, take a stable copy of θ to simulate with.
 
     A poor θ makes poor instruments, which in turn keep θ poor. So until θ is precise, the simulation uses ρ,
     the plain least-squares fit of y on the instruments.
     """
+    v, doubt = s.tiled, 0.0
+    for j in range(s.na):
+        s.polynomial[j] = s.theta[0, j]
+        doubt += s.theta_variance[j] * noise_variance(s, 0)
+    precise = TINY * 1e9 < doubt < TRUSTED and not s.singular and roots_within(s, s.na, STABLE)
+    for t in range(s.tiles):
+        v.polynomial[t] = v.theta[0, t] if precise else v.reduced_y[t]
+    contract(s, s.na, STABLE)
+    for t in range(s.tiles):
+        v.auxiliary_theta[t] = v.polynomial[t]
+    return 0
+
+
+def simulate_auxiliary(s: State) -> int:
+    """The noise-free output x, clipped near the range that y has had."""
     v = s.tiled
     y = lagged(s, 0, 0)
     if y == y:
         s.lowest_y, s.highest_y = min(s.lowest_y, y), max(s.highest_y, y)
-    if int(s.lag_rows) & (REFRESH - 1) == 0:
-        doubt = 0.0
-        for j in range(s.na):
-            s.polynomial[j] = s.theta[0, j]
-            doubt += s.step_power[0, j]
-        most_doubt = TRUSTED * (s.worth - s.dormant_worth)
-        trusted = TINY * 1e9 < doubt < most_doubt and roots_within(s, s.na, STABLE)
-        for t in range(s.tiles):
-            v.polynomial[t] = v.theta[0, t] if trusted else v.reduced_y[t]
-        contract(s, s.na)
-        for t in range(s.tiles):
-            v.auxiliary_theta[t] = v.polynomial[t]
     terms = v.zero
     for t in range(s.tiles):
-        terms += v.phi[t] * v.auxiliary_theta[t]
+        terms += term_tile(s, s.instrument_cells, t) * v.auxiliary_theta[t]
     x = total(terms)
     if x != x:
         x = lagged(s, s.x_channel, 1)
@@ -137,8 +140,6 @@ def build_instruments(s: State) -> int:
         substituted += z * v.theta[0, t]
         size += magnitude(z)
         v.regressor[t], v.phi[t], v.prior_theta[t] = v.phi[t], z, v.theta[0, t]
-    if s.noise_free_output:
-        call(s.noise_free_output, s)
     if outcome != PROCEED or math.isnan(total(size)):
         s.innovation[0] = math.nan
         return max(outcome, TAKEN)

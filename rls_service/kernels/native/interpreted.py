@@ -234,6 +234,10 @@ def member(s: InterpretedState, lane: int) -> InterpretedState:
     return InterpretedState(replace(s.form, alone=True), handle)
 
 
+def start_afresh(s: InterpretedState) -> None:
+    s.handle.data[:: s.form.stride][: s.state_size] = s.handle.layout.fresh
+
+
 def reading(s: InterpretedState, numbers: Pointer, offset: int) -> InterpretedState:
     given = Pointer(numbers.numbers, numbers.start + offset)
     s.__dict__.update(given=given, handle=replace(s.handle, given=given))
@@ -278,6 +282,8 @@ def _converted(value: Any, kind: Any) -> Any:
         return InterpretedState(kind.form, value)
     if isinstance(value, InterpretedState) and value.form.alone != kind.form.alone:
         return InterpretedState(kind.form, value.handle)
+    if type(value) is np.ndarray:
+        return Pointer(value.reshape(-1))
     if type(value) is tuple:
         return kind.instance_class(*(None if each is None else Pointer(each.reshape(-1)) for each in value))
     return value

@@ -10,22 +10,30 @@ from numpy.typing import NDArray
 
 from ..core import fields as core_fields
 from ..core import overwhelming
-from ..tracking import discarding, evidence, guard
-from ..verdict import monitor
+from ..tracking import discarding, holding, outliers
+from ..verdict import (
+    changes,
+    confirmation,
+    excitation,
+    findings,
+    hearing,
+    noise,
+    regression,
+    review,
+    trusted,
+    uncertainty,
+)
 from .buffers import KNOWN_OBJECTS
 from .fields import FIELDS, Field, Region
 from .recipe import Recipe
 from .simd import LANES, TILE
 
 # The fields of the step itself, which every estimator has.
-_HOT = (
-    *core_fields.COMMON,
-    *monitor.FIELDS,
-    *guard.FIELDS,
-    *core_fields.FACTORS,
-    *evidence.FIELDS,
-    *discarding.FIELDS,
+_MONITORS = (
+    *(review, noise, changes, confirmation, excitation, outliers, uncertainty, trusted),
+    *(regression, findings, hearing, holding, discarding),
 )
+_HOT = (*core_fields.COMMON, *core_fields.FACTORS, *(item for each in _MONITORS for item in each.FIELDS))
 
 
 class Layout:
@@ -39,6 +47,7 @@ class Layout:
         self.settings |= {"one": 1, "known_count": len(KNOWN_OBJECTS)} | overwhelming.sizes(
             recipe.settings["n"] * recipe.factored
         )
+        self.settings["review_every"] = review.period(recipe.settings["n"])
         self.offsets: dict[str, int] = {}
         self.fields = list(dict.fromkeys((*_HOT, *core_fields.INBOX, *overwhelming.FIELDS, *recipe.fields)))
         self.state_size = self.settings["state_size"] = self._place(Region.STATE)
@@ -67,13 +76,15 @@ class Layout:
         """The offsets to compile in: those that never vary or, if `sized`, all that the step uses."""
         pins = {item.name: self.offsets[item.name] for item in _HOT if sized or not item.shape}
         if sized:
-            pins |= {name: self.settings[name] for name in ("outputs", "tiles", "padded", "one")}
+            pins |= {name: self.settings[name] for name in ("outputs", "tiles", "padded", "one", "triangle")}
+            pins["review_every"] = self.settings["review_every"]
+            pins["simulates"] = int(self.settings.get("simulates", 0))
             pins |= {"n": self.settings["n"]} if self.interleaved else {}
         return tuple(pins.items())
 
     def ring_pins(self) -> tuple[tuple[str, int], ...]:
         """The bounds of a dynamic model's shortest loops, which most models of a method share."""
-        names = ("inputs", "channels", "product_count", "review_size")
+        names = ("inputs", "channels", "product_count", "columns", "ways", "filter_order")
         return tuple((name, self.settings[name]) for name in names if name in self.settings)
 
     def cells(self, name: str) -> NDArray[np.intp]:
@@ -107,8 +118,9 @@ class Layout:
     def fresh(self) -> NDArray[np.float64]:
         """One estimator's state before its first sample."""
         memory = np.zeros(self.state_size)
+        starts = self.recipe.starts | {"wait": self.settings["review_every"]}
         for name, cells in self.saved.items():
-            memory[cells] = self.recipe.starts.get(name, FIELDS[name].start)
+            memory[cells] = starts.get(name, FIELDS[name].start)
         if self.recipe.factored:
             diagonal = np.arange(self.settings["padded"])
             memory[self.offsets["U"] + self.u_index(diagonal, diagonal)] = 1.0

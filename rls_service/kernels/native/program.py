@@ -13,7 +13,8 @@ from ..core.diffuse import begin
 from ..core.overwhelming import correct_by_information
 from ..core.step import assimilate_carefully, screen
 from ..dynamic.lags import build_regressor
-from ..verdict.review import review
+from ..tracking import discarding, first_samples, holding, outliers
+from ..verdict import hearing, review
 from . import jit
 from .buffers import KNOWN_OBJECTS, Buffer, Object
 from .fields import FIELDS
@@ -26,12 +27,13 @@ SIZED_UP_TO = 32
 SIZED_LANES_UP_TO = SIZED_STAGES_UP_TO = 8
 
 _UNUSED = tuple(
-    (name, 0) for name in ("before_count", "screen_count", "after_count", "needs_time", "given_states_size")
+    (name, 0) for name in ("before_count", "after_count", "last_count", "needs_time", "given_states_size")
 )
 _NO_STAGES = (*_UNUSED, ("given_is_phi", 1))
 _ONLY_LAGS = (*_UNUSED, ("given_is_phi", 0), ("gathers", 1))
 _BLOCK = (types.NamedUniTuple(Buffer, len(drivers.Arrays._fields), drivers.Arrays), *[types.int64] * 5)
-_OWN_CONSTANTS = ("known_objects", "before", "screens", "after")
+_OWN_CONSTANTS = ("known_objects", "before", "after", "last", "present")
+_NOTHING = np.empty(0)
 _SCALARS = {int: types.int64, float: types.float64}
 
 
@@ -56,20 +58,33 @@ class Program:
             fitted = State(Form(interleaved, fitted.form.pins + _NO_STAGES))
         elif small and recipe.stages == [build_regressor]:
             fitted = State(Form(False, self._staged.form.pins + _ONLY_LAGS))
+        reviewed = (
+            State(Form(False, layout.pins(sized=True))) if sized and not interleaved else self._any_size
+        )
         self._parts: dict[str, tuple[Any, ...]] = {
             "advance": (drivers.advance, self._any_size if interleaved else fitted, *_BLOCK),
-            "review": (review, State(Form(False, layout.pins(sized=True))) if small else self._any_size),
+            "review_excitation": (review.review_excitation, reviewed),
+            "review_verdict": (review.review_verdict, reviewed),
+            "hear_faint_signals": (hearing.hear_faint_signals, self._any_size),
+            "hold": (holding.hold, self._any_size),
+            "free_constant": (discarding.free_constant, self._any_size),
+            "restart_if_spoiled": (first_samples.restart_if_spoiled, self._any_size),
+            "shorten_memory": (holding.shorten_memory, self._any_size),
+            "loosen": (discarding.loosen, self._any_size, types.int64, types.float64),
+            "let_go": (holding.let_go, self._any_size),
+            "screen_outlier": (outliers.screen_outlier, self._any_size, types.float64),
             "assimilate": (assimilate_carefully, self._any_size),
             "screen": (screen, self._any_size),
             "correct_by_information": (correct_by_information, self._any_size),
             "begin": (begin, self._any_size),
-            "dispatch": (drivers.dispatch, self._any_size, types.int64, types.int64),
+            "dispatch": (drivers.dispatch, self._any_size, *[types.int64] * 3, Buffer, types.int64),
         }
         for name, (stage, *arguments) in recipe.called.items():
             self._parts[name] = (stage, self._staged, *(_SCALARS[kind] for kind in arguments))
         if interleaved:
             self._parts["advance_lanes"] = (drivers.advance_lanes, fitted.viewed(alone=False), *_BLOCK)
-            self._parts["review_lanes"] = (review, fitted.viewed(alone=False))
+            for half in (review.review_excitation, review.review_verdict):
+                self._parts[f"{half.__name__}_lanes"] = (half, fitted.viewed(alone=False))
         # Reading Python's objects by address has no interpreted form, so Python then converts them itself.
         direct = single and not jit.INTERPRETED
         self._update = (drivers.update, self._any_size, *[Object] * 4) if direct else None
@@ -101,11 +116,19 @@ class Program:
 
     def command(self, stage: Stage, handle: Any, member: int) -> None:
         """Run one of the recipe's commands on one estimator."""
-        self._dispatch(handle, jit.load(stage, self._any_size).address, member)
+        self.bound_command(stage, handle, member)()
 
     def bound_command(self, stage: Stage, handle: Any, member: int) -> Callable[[], int]:
         """`command` with the look-ups done, for one that a control loop calls."""
-        return partial(self._dispatch, handle, jit.load(stage, self._any_size).address, member)
+        return partial(
+            self._dispatch, handle, jit.load(stage, self._any_size).address, member, member + 1, _NOTHING, 0
+        )
+
+    def ask(self, stage: Stage, handle: Any, results: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Run a command on every estimator, each filling its own row of `results`."""
+        address = jit.load(stage, self._any_size).address
+        self._dispatch(handle, address, 0, len(results), results, results[0].size)
+        return results
 
     @cached_property
     def _dispatch(self) -> Callable[..., int]:
@@ -116,9 +139,12 @@ class Program:
         """Each field's offset or setting's value, and the *plan*: those by slot, then the constants."""
         self.load()
         recipe = self.layout.recipe
-        entries = self.layout.settings | self.layout.offsets
+        entries = self.layout.settings | self.layout.offsets | {"fresh": self.layout.fresh.ctypes.data}
         entries |= {name: jit.load(*part).address for name, part in self._parts.items()}
-        constants: dict[str, ArrayLike] = recipe.constants | {"known_objects": list(map(id, KNOWN_OBJECTS))}
+        constants: dict[str, ArrayLike] = recipe.constants | {
+            "known_objects": list(map(id, KNOWN_OBJECTS)),
+            "present": 1.0,
+        }
         for name, stages in recipe.stage_lists.items():
             constants[name] = [jit.load(stage, self._staged).address for stage in stages]
         parts = [np.zeros(len(FIELDS), np.int64)]

@@ -24,13 +24,11 @@ class Phase(IntEnum):
     FILTER = auto()
     AGE = auto()  # read the clock
     OWN_UPDATE = auto()  # for a method that doesn't take a sample as one row of least squares
-    # With the innovation and f known. It may lower the weight, or discard information.
-    SCREEN = auto()
-    GAP = auto()
     # After every sample. `s.updated` tells whether it reached θ.
     STEP = auto()  # finish or measure θ's step, while the gain is still this sample's
     TRACK = auto()  # forget by other means than λ
     RESET = auto()
+    # After the guard has held what is quiet, and before the verdict.
     REVISE = auto()  # bring what the method derives from θ up to date
     PUBLISH = auto()  # form the θ that users see
 
@@ -57,9 +55,9 @@ class Recipe:
     @property
     def stage_lists(self) -> dict[str, list[Stage]]:
         """The three lists that the step runs through."""
-        lists: dict[str, list[Stage]] = {"before": [], "screens": [], "after": []}
+        lists: dict[str, list[Stage]] = {"before": [], "after": [], "last": []}
         for phase, stages in self.phases.items():
-            lists["before" if phase < Phase.SCREEN else "after" if phase > Phase.GAP else "screens"] += stages
+            lists["before" if phase < Phase.STEP else "after" if phase < Phase.REVISE else "last"] += stages
         return lists
 
 

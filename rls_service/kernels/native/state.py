@@ -251,6 +251,21 @@ def member(state: State, lane: Any) -> Any:
 
 
 @builtin
+def start_afresh(state: State) -> Any:
+    """Overwrite one estimator with its layout's fresh state."""
+
+    def emit(_: Any, builder: Any, value: Any) -> Any:
+        size, address = (_planned(builder, state.form, value, name) for name in ("state_size", "fresh"))
+        with cgutils.for_range(builder, size) as loop:
+            cell = builder.gep(
+                _part(builder, value, "data"), [builder.mul(loop.index, INT64(state.form.stride))]
+            )
+            builder.store(builder.load(builder.gep(builder.inttoptr(address, POINTER), [loop.index])), cell)
+
+    return types.none, emit
+
+
+@builtin
 def reading(state: State, numbers: Any, offset: Any) -> Any:
     """The state with `s.given` pointing at a sample's own φ or u."""
     at = PARTS.index("given")

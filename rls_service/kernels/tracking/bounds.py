@@ -8,7 +8,7 @@ import math
 
 from ..core.fields import PROCEED
 from ..core.update import innovate
-from ..native.fields import constant, learned, scratch
+from ..native.fields import Section, constant, learned, scratch
 from ..native.jit import inline
 from ..native.state import State
 
@@ -19,6 +19,9 @@ constant("lower", "outputs", "n")
 constant("upper", "outputs", "n")
 
 FIELDS = (
+    Section("bounds", 1).state(
+        "strained", only_if="bounded"
+    ),  # 1 while a bound keeps θ from where the data put it
     learned("free_theta", "outputs", "n"),
     learned("binding", "outputs", "n"),  # +1 at the lower bound, −1 at the upper, else 0
     scratch("swapped"),
@@ -36,6 +39,13 @@ def _swap(s: State) -> None:
         for t in range(s.tiles):
             v.theta[output, t], v.free_theta[output, t] = v.free_theta[output, t], v.theta[output, t]
     s.swapped = 1.0 - s.swapped
+
+
+def adopt_fallback(s: State) -> int:
+    for output in range(s.outputs):
+        for j in range(s.n):
+            s.free_theta[output, j] = s.fallback[output, j]
+    return 0
 
 
 def release_bounds(s: State) -> int:

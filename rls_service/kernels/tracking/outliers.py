@@ -1,108 +1,115 @@
-"""Down-weighting an outlier, and telling it from the first sample of a lasting step."""
+"""Keeping a wild sample out, and telling it from the first of a lasting change.
+
+Each sample that is left out raises the threshold for the next, so a run of them soon gets through, and the
+sooner the less wild it is. The threshold falls again as ordinary samples come.
+"""
 
 import math
 
-from ..core.fields import TINY
-from ..core.update import leverage
-from ..native.fields import Section
+from ...status import OK
+from ..core.fields import PROCEED, TAKEN
+from ..native.fields import Section, switches
 from ..native.jit import inline
-from ..native.simd import anywhere, least, magnitude, where
-from ..native.state import State
-from ..verdict.monitor import BURST_CLIP, BURST_SLACK, note_change
-from .discarding import discard
+from ..native.simd import Value, most
+from ..native.state import State, call
+from ..verdict.changes import doubt_theta, note_change
+from ..verdict.confirmation import SHOWN, upset_verdict
+from ..verdict.excitation import holds
+from ..verdict.noise import is_noiseless
 
-OUTLIER = 16.0  # squared normalised innovation
-REPEAT = 4.0  # what each outlier during a change multiplies that by
-ALARM_UNIT = 0.35  # the log-likelihood ratio in one unit of the change alarm
-RATE_SAMPLES = 500.0
-STRONG = 2.0  # wf² over its mean, from which a row speaks of that pivot
-DISSENT = 5.0  # such rows in a row that are outliers on one side
+OUTLIER = 16.0  # the squared normalised innovation from which `robust` leaves a sample out
+GLITCH_SHARE = 0.1  # tracking leaves one out from SHOWN, if it is also this share of y's variance
+RISE, FALL = 8.0, 0.7  # of the threshold, with each sample that is left out or is ordinary
+MOST_LEVERAGE = 20.0  # e³: no sample counts for more than three memories can forget
+IMPLAUSIBLE = 1e3  # a leverage that no rare regressor has
 
-OUTLIERS = Section("outliers", 1)
+switches("robust", "always_tracks", "drop_sample", "take_jump")
+
+OUTLIERS = Section("outliers", 2)
 FIELDS = (
-    OUTLIERS.state("wariness"),
-    OUTLIERS.state("outlier_rate"),
-    OUTLIERS.state("unconfirmed"),
-    OUTLIERS.state("dissent_run", "n"),
+    OUTLIERS.state("wariness"),  # the threshold is 1 + this times its base
+    OUTLIERS.state("suspect_leverage"),  # that of the last sample left out
+    OUTLIERS.state("suspect_square", "outputs", start=math.inf),  # the we² from which a sample is looked at
 )
 
 
 @inline
-def surprise(s: State) -> float:
-    """we² over the noise variance, in the output where that is largest."""
+def keeps_glitches_out(s: State) -> Value:
+    return holds(s) | (s.always_tracks > 0) | (s.robust > 0)
+
+
+@inline
+def set_suspicion(s: State, output: int) -> None:
+    variance = 1.0 / (s.alarm_scale[output] * s.alarm_scale[output])
+    glitch = most(SHOWN * variance, GLITCH_SHARE * s.variation[output] / s.span)
+    s.suspect_square[output] = OUTLIER * variance if s.robust else glitch
+
+
+@inline
+def is_unsuspected(s: State) -> Value:
+    usual = s.weight * s.innovation[0] * s.innovation[0] < s.suspect_square[0]
+    for output in range(1, s.outputs):
+        usual &= s.weight * s.innovation[output] * s.innovation[output] < s.suspect_square[output]
+    return usual
+
+
+@inline
+def _surprise(s: State, known_leverage: float) -> float:
+    """The squared innovation over its base threshold, in the output where that is largest."""
     worst = 0.0
     for output in range(s.outputs):
-        precision = s.alarm_scale[output] * s.alarm_scale[output]
-        if not precision and s.pending >= 4:
-            # Before the first review there is only a rough scale.
-            floor = 1e-20 * s.weight * s.y[output] * s.y[output]
-            precision = 0.25 * s.pending / (s.pending_squares[output] + floor + 1e-200)
-        worst = max(worst, min(s.weight * s.innovation[output] * s.innovation[output] * precision, 1e250))
+        square = s.weight * s.innovation[output] * s.innovation[output]
+        expected = square * s.alarm_scale[output] ** 2 / (OUTLIER * (1.0 + known_leverage))
+        worst = max(worst, min(square / s.suspect_square[output], expected))
     return worst
 
 
 @inline
-def is_outlying(s: State, square: float) -> bool:
-    return square > OUTLIER and square > OUTLIER * (1.0 + leverage(s))
+def _let_through(s: State, known_leverage: float) -> int:
+    """A sample that by itself moves θ by a third of the tolerance leaves it unconfirmed at once."""
+    for output in range(s.outputs if s.verdict == OK else 0):
+        moved = s.weight * s.innovation[output] ** 2 * known_leverage / (1.0 + known_leverage) / s.worth
+        response = max(s.variation[output] / s.span, s.suspect_square[output])
+        if moved > GLITCH_SHARE * s.tolerance**2 * response:
+            upset_verdict(s)
+    return PROCEED
 
 
 @inline
-def alarm_step(s: State) -> float:
-    """What an outlier adds to the change alarm: the less, the more often they come on their own."""
-    return min(BURST_SLACK + math.log(0.5 / (s.outlier_rate + 1e-9)) / ALARM_UNIT, BURST_CLIP)
-
-
-@inline
-def down_weight(s: State, square: float) -> None:
-    """The sample counts as noise of its own size, and towards a change."""
-    for output in range(s.outputs):
-        z = s.root_weight * s.innovation[output] * s.alarm_scale[output]
-        if z * z > OUTLIER:
-            s.burst[output] += alarm_step(s) - 1.0
+def _leave_out(s: State, surprise: float, known_leverage: float) -> None:
     s.outliers += 1.0
-    s.unconfirmed += 1.0
-    s.weight /= square
-    s.root_weight = math.sqrt(s.weight)
+    doubt_theta(s, s.wariness > 0.0 and not s.robust)
+    # With no noise to compare it to, a second suspect is taken at its word.
+    exact = s.wariness > 0.0 and is_noiseless(s, 0) and s.variation[0] < s.span * s.suspect_square[0]
+    s.wariness = min(RISE * (surprise if exact else 1.0 + s.wariness), 1e250) - 1.0
+    s.suspect_leverage = known_leverage if known_leverage < IMPLAUSIBLE else 0.0
+    if s.drop_sample:
+        call(s.drop_sample, s, known_leverage)
 
 
 @inline
-def note_inlier(s: State) -> None:
-    """Outliers that a sound sample follows were no step, and count towards their rate."""
-    rate = 1.0 / min(s.samples + 20.0, RATE_SAMPLES)
-    s.outlier_rate = min(s.outlier_rate + rate * (min(s.unconfirmed, 2.0) - s.outlier_rate) + TINY, 0.3)
-    s.unconfirmed = 0.0
+def _relax(s: State, known_leverage: float) -> None:
+    """Only a sample that says as much as the suspect did vouches against it, or a rare regressor is stuck."""
+    vouches = 4.0 * known_leverage >= s.suspect_leverage or s.suspect_leverage * s.worth < RISE * s.n
+    s.wariness = max((FALL if vouches else 1.0 - 0.1 / s.worth) * (1.0 + s.wariness) - 1.0, 0.0)
 
 
-@inline
-def believe_dissent(s: State, square: float, outlying: bool) -> bool:
-    """A rare regressor's parameter can't raise the alarm by moving, but all its rows then disagree alike."""
-    v, believed = s.tiled, False
-    sign = math.copysign(1.0, s.innovation[0]) * outlying
-    for t in range(s.tiles):
-        leverage = s.weight * v.aged[t] * (v.f[t] * v.f[t])
-        side = where(v.f[t] > 0.0, sign, -sign)
-        dissent = where(v.dissent_run[t] * side > 0.0, v.dissent_run[t], 0.0) + side
-        dissent = where(leverage * s.worth > STRONG, dissent, v.dissent_run[t])
-        moved = magnitude(dissent) >= DISSENT
-        v.dissent_run[t] = where(moved, 0.0, dissent)
-        v.widening[t] = where(moved, least(square / leverage, 1e30), 1.0)
-        believed |= anywhere(moved)
-    if believed:
-        discard(s, 1.0)
-        note_change(s, 1.0)
-    return believed
-
-
-def screen_outliers(s: State) -> int:
-    """During a change the threshold rises to meet the residuals, and falls back with them."""
-    square = surprise(s)
-    outlying = is_outlying(s, square / (1.0 + s.wariness))
-    if believe_dissent(s, square, outlying):
-        return 0
-    if outlying:
-        down_weight(s, square)
-        s.wariness = min((REPEAT * (1.0 + s.wariness) - 1.0) * s.changing, 1e200)
-    else:
-        note_inlier(s)
-        s.wariness *= (0.8 if square < 1.0 + s.wariness else 1.0) * s.changing * (s.wariness > 0.01)
-    return 0
+def screen_outlier(s: State, known_leverage: float) -> int:
+    """Returns TAKEN for a sample that is left out."""
+    if not keeps_glitches_out(s):
+        return _let_through(s, known_leverage)
+    surprise = _surprise(s, known_leverage)
+    if surprise > 1.0 + s.wariness:
+        _leave_out(s, surprise, known_leverage)
+        return TAKEN
+    if surprise > 1.0 and s.wariness > RISE:  # the third of a run
+        if s.take_jump:
+            call(s.take_jump, s, surprise * OUTLIER)
+        note_change(s, surprise > RISE)
+        doubt_theta(s, True)
+    if RISE * surprise < 1.0 + s.wariness:
+        _relax(s, known_leverage)
+    if known_leverage > MOST_LEVERAGE and s.worth > 2.0 * s.n and s.reviews:
+        s.weight *= MOST_LEVERAGE / known_leverage
+        s.root_weight = math.sqrt(s.weight)
+    return _let_through(s, min(known_leverage, MOST_LEVERAGE))

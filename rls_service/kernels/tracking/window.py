@@ -6,7 +6,7 @@ window is fitted afresh from its samples whenever it has lost too many, and now 
 
 from ..core.overwhelming import needs_information_form
 from ..core.update import correct, leverage, project
-from ..native.fields import COUNT, learned, scratch, settings
+from ..native.fields import COUNT, learned, scratch, settings, switches
 from ..native.jit import inline
 from ..native.state import State, call
 
@@ -14,7 +14,8 @@ LARGEST_LOSS = 1e3  # the factor by which information, or the residual, may fall
 REFIT_AFTER = 8  # windows
 ROUNDING = 1e-26  # of y²
 
-settings("window", "absorb")
+switches("window")
+settings("absorb")
 
 FIELDS = (
     learned("window_taken", limits=COUNT),
@@ -115,9 +116,10 @@ def slide(s: State) -> int:
 
     # Later stages see the sample that came in.
     s.weight, s.damping, s.worth = weight, damping, s.window_count
-    s.pending_keep *= 1.0 - 1.0 / s.window
+    s.freedom = s.window_count - s.n + s.undetermined
     for t in range(s.tiles):
         v.phi[t] = v.entering_phi[t]
     for output in range(s.outputs):
+        s.residual_squares[output] = max(s.window_squares[output], 0.0)
         s.y[output], s.innovation[output] = s.entering_y[output], s.entering_innovation[output]
     return 0

@@ -62,10 +62,12 @@ class Feed:
 
     def current(self, entry: Entry) -> Notice | None:
         """An entry's estimate as it stands, or None before there is one."""
-        k, theta, status, *_ = entry.estimator.brief(entry.declared.count is not None)
+        binary = entry.declared.count is not None
+        k, theta, status, *_ = entry.estimator.brief(binary)
         if k == 0 and entry.innovation is None:
             return None
-        reply = Reply(True, k, theta, status, None, entry.t, entry.shapes)
+        trusted, reasons = entry.estimator.assurance(binary)
+        reply = Reply(True, k, theta, status, trusted, reasons, None, entry.t, entry.shapes)
         if entry.members is None:
             reply.innovation, reply.shapes = entry.innovation, entry.sample_shapes or entry.shapes
         return replace(self._notice(entry, reply), repeat=True)
@@ -109,8 +111,8 @@ class Feed:
     def _notice(self, entry: Entry, reply: Reply) -> Notice:
         return Notice(
             entry.name, self._instance, entry.counter, entry.changes, entry.resets, True, reply.k,
-            reply.theta, reply.status, reply.innovation, reply.t, reply.shapes, reply.events,
-            reply.innovations, reply.members,
+            reply.theta, reply.status, reply.trusted, reply.reasons, reply.innovation, reply.t, reply.shapes,
+            reply.events, reply.innovations, reply.members,
         )  # fmt: skip
 
     def _send(self, entry: Entry, notice: Notice) -> None:
@@ -122,7 +124,7 @@ class Feed:
     def _shortened(self, notice: Notice) -> bytes:
         # ZeroMQ bounds a stalled subscriber's queue in messages, so each must be bounded in bytes.
         blanks: dict[str, Any] = {}
-        for field in ("innovations", "theta", "innovation", "status", "members"):
+        for field in ("innovations", "reasons", "trusted", "theta", "innovation", "status", "members"):
             if getattr(notice, field) is not None:
                 blanks[field] = None
                 message = encode(replace(notice, omitted=list(blanks), **blanks))

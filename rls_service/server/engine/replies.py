@@ -103,10 +103,14 @@ def _estimate(entry: Entry, request: Change, binary: bool, innovation: float | N
     if entry.shapes is None or (members := members_of(request)) is None:
         members, shapes = None, entry.shapes
         k, theta, status, changes, resets = entry.estimator.brief(binary)
+        trusted, reasons = entry.estimator.assurance(binary)
     else:
         shapes = {"theta": [len(members), *entry.shapes["theta"][1:]]}
         k, theta, status, changes, resets = entry.estimator.brief(binary, members)
-    reply = Reply(True, k, theta, status, innovation, entry.t, shapes, None, None, members, request.id)
+        trusted, reasons = entry.estimator.assurance(binary, members)
+    reply = Reply(
+        True, k, theta, status, trusted, reasons, innovation, entry.t, shapes, None, None, members, request.id
+    )
     if changes != entry.changes or resets != entry.resets:
         reply.events = ["change"] * (changes != entry.changes) + ["reset"] * (resets != entry.resets)
         entry.changes, entry.resets = changes, resets

@@ -33,6 +33,9 @@ class Unusable:
         theta = np.full((*lead, *self._spec.theta_shape), np.nan)
         return 0, theta.tobytes() if binary else theta.tolist(), self.status, 0, 0
 
+    def assurance(self, binary: bool = False, members: Any = None) -> tuple[Any, Any]:
+        return None, None
+
     def __getattr__(self, _: str) -> NoReturn:
         raise ServiceError(Code.UNUSABLE, self.problem)
 

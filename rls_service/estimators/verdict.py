@@ -1,0 +1,81 @@
+"""Reading the verdict's details out of the state: the trusted estimate, and the reasons for a status."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..arrays import Array
+from ..kernels.native.memory import Memory
+from ..status import CODES
+from ..trust import Reason, spread_reasons
+from .recipes import Method
+
+_BLAMING = ("at_rest", "quiet", "no_variation", "systematic_error")
+_FROZEN = (Reason("frozen"),)
+
+
+def trusted_arrays(method: Method, memory: Memory, members: Any = None) -> tuple[Array, Array, Array]:
+    """θ and its standard errors, (members, outputs, n), and k. They are NaN and 0 where there is none."""
+    k, theta, variance = (
+        memory.read(f"trusted_{name}", members) for name in ("samples", "theta", "variance")
+    )
+    theta[k == 0] = variance[k == 0] = np.nan
+    return theta, np.sqrt(variance if method.layout.recipe.factored else np.nan * variance), k
+
+
+def plain_trusted(method: Method, memory: Memory, binary: bool, members: Any = None) -> dict[str, Any] | None:
+    """As the protocol has it. Arrays are lists, or float64 bytes."""
+    theta, stderr, k = trusted_arrays(method, memory, members)
+    if not k.any():
+        return None
+    shape = (*(k.shape if method.lead else ()), *method.spec.theta_shape)
+    plain = [each.tobytes() if binary else each.reshape(shape).tolist() for each in (theta, stderr)]
+    return {"k": k.astype(int).tolist() if method.lead else int(k[0]), "theta": plain[0], "stderr": plain[1]}
+
+
+def _concerned(method: Method, memory: Memory, code: str) -> NDArray[np.bool_]:
+    """Which parameters a finding is about: (members, n)."""
+    if code == "undetermined":
+        return method.undetermined(memory)
+    if code == "against_bound":
+        return np.asarray(memory.read("binding").any(axis=1))
+    return (memory.read("blamed") > 0) & (code in _BLAMING)
+
+
+def grouped_reasons(method: Method, memory: Memory) -> list[tuple[Reason, NDArray[np.intp]]]:
+    """Each different reason, with the members that have it. A bank's members mostly share a few."""
+    frozen, names = memory.read("frozen") > 0, np.array(method.names, object)
+    findings = np.where(frozen, 0, memory.read("findings")).astype(int)
+    groups = [(_FROZEN[0], np.flatnonzero(frozen))] if frozen.any() else []
+    present = int(np.bitwise_or.reduce(findings))
+    for bit, code in enumerate(CODES):
+        if present >> bit & 1:
+            members = np.flatnonzero(findings >> bit & 1)
+            concerned = _concerned(method, memory, code)[members]
+            if (concerned == concerned[0]).all():
+                groups.append((Reason(code, tuple(names[concerned[0]])), members))
+                continue
+            kinds, kind_of = np.unique(concerned, axis=0, return_inverse=True)
+            by_kind = np.split(
+                members[np.argsort(kind_of, kind="stable")], np.bincount(kind_of).cumsum()[:-1]
+            )
+            groups += [
+                (Reason(code, tuple(names[kind])), each) for kind, each in zip(kinds, by_kind, strict=True)
+            ]
+    return groups
+
+
+def plain_reasons(method: Method, memory: Memory, members: Any = None) -> list[dict[str, Any]] | None:
+    """As the protocol has them. In a bank, `rows` are the places in the reply's arrays that have it."""
+    found = []
+    for reason, having in grouped_reasons(method, memory):
+        rows = having if members is None else np.flatnonzero(np.isin(members, having))
+        if len(rows):
+            plain = {"code": reason.code, "parameters": list(reason.parameters), "message": str(reason)}
+            found.append(plain | {"rows": rows.tolist()} if method.lead else plain)
+    return found or None
+
+
+def reasons_by_member(method: Method, memory: Memory) -> list[tuple[Reason, ...]]:
+    return spread_reasons(grouped_reasons(method, memory), memory.count)

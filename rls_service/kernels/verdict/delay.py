@@ -1,0 +1,79 @@
+"""Finding a wrong delay: the residual follows an input at a lag that the model lacks.
+
+Both are taken as steps from sample to sample, so that slow signals don't correlate by chance. The test rests
+while θ is confirmed and the whole error is small.
+"""
+
+import math
+
+from ..core.fields import TINY
+from ..dynamic.ring import lagged
+from ..native.fields import Section, constant, settings, switches
+from ..native.state import State
+from .confirmation import SHOWN
+
+LEAK = 0.6  # the steps of a white input put half of a wrong gain's evidence on the lags beside it
+KEEP = 1 - 1 / 32  # of the sums, at a review
+
+switches("test_delay", "listen_for_delay")
+# For each input, `tested_lags` lags from its `first_tested_lag`.
+settings("tested_lags", "tested_pairs", "tested_channel")
+constant("first_tested_lag", "inputs", integer=True)
+constant("input_orders", "inputs", integer=True)
+
+DELAY = Section("delay", 1)
+FIELDS = (
+    DELAY.state("listens", start=1.0, only_if="test_delay"),
+    DELAY.state("last_innovation", "outputs"),
+    DELAY.state("lag_products", "tested_pairs", "tested_lags"),  # Σ Δe·Δu
+    DELAY.state("lag_squares", "tested_pairs", "tested_lags"),  # Σ (Δe·Δu)², which is its variance
+    DELAY.state("input_steps", "inputs"),  # ΣΔu²
+    DELAY.state("innovation_steps", "outputs"),
+)
+
+
+def listen_for_delay(s: State) -> int:
+    """Call before the next sample enters the ring."""
+    for output in range(s.outputs):
+        step = s.innovation[output] * s.damping - s.last_innovation[output]
+        if not math.isfinite(step) or math.isnan(lagged(s, output, 0)):
+            continue
+        s.last_innovation[output] += step
+        s.innovation_steps[output] += step * step
+        for i in range(s.inputs):
+            pair, newer = i * s.outputs + output, lagged(s, s.tested_channel + i, s.first_tested_lag[i])
+            for lag in range(s.tested_lags):
+                older = lagged(s, s.tested_channel + i, s.first_tested_lag[i] + lag + 1)
+                move = newer - older if newer - older == newer - older else 0.0
+                s.lag_products[pair, lag] += step * move
+                s.lag_squares[pair, lag] += min((step * move) ** 2, 1e300)
+                s.input_steps[i] += move * move / (s.tested_lags * s.outputs)
+                newer = older
+    return 0
+
+
+def test_delay(s: State, confirmed: float) -> int:
+    """Returns whether lags that the model lacks explain a good share of the residual's steps, beyond doubt.
+
+    To overturn a θ that is `confirmed`, that share of the whole error must also exceed the tolerance.
+    """
+    found, share = False, max(s.tolerance, confirmed / (s.whole * s.whole + TINY))
+    s.listens = share < 0.5
+    keep = KEEP * s.listens
+    for i in range(s.inputs):
+        for output in range(s.outputs):
+            pair, lacking, modelled = i * s.outputs + output, 0.0, 0.0
+            for lag in range(s.tested_lags):
+                square = s.lag_products[pair, lag] ** 2
+                square *= square > 0.5 * SHOWN * s.lag_squares[pair, lag]
+                if 0 <= s.first_tested_lag[i] + lag - s.delays[i] < s.input_orders[i]:
+                    modelled += square
+                else:
+                    lacking += square
+                s.lag_products[pair, lag] = keep * s.lag_products[pair, lag] + TINY
+                s.lag_squares[pair, lag] = keep * s.lag_squares[pair, lag] + TINY
+            found |= lacking > max(LEAK * modelled, share * s.input_steps[i] * s.innovation_steps[output])
+        s.input_steps[i] = keep * s.input_steps[i] + TINY
+    for output in range(s.outputs):
+        s.innovation_steps[output] = keep * s.innovation_steps[output] + TINY
+    return found
