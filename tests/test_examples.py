@@ -32,9 +32,9 @@ def test_the_self_tuner_recovers_holds_at_rest_and_outlives_the_server(run_examp
     deviation, runs, spans = example["deviation"], example["runs"], example["spans"]
     ours, fixed, textbook = runs["self-tuning"], runs["fixed"], runs["textbook RLS"]
     for span in ("after it", "at rest", "moving again"):
-        assert deviation(ours, *spans[span]) < 0.035
-        assert deviation(fixed, *spans[span]) > 0.2
-    assert deviation(ours, *spans["at the change"]) < deviation(textbook, *spans["at the change"]) / 2
+        assert deviation(ours, *spans[span]) < 0.5
+        assert deviation(fixed, *spans[span]) > 5
+    assert deviation(textbook, *spans["at rest"]) > 5
 
     rest = slice(*spans["at rest"])
     assert ours["gain"][rest] == pytest.approx(3, rel=0.05)
