@@ -22,7 +22,8 @@ def trained(**options):
 
 def learned(estimator):
     arrays = estimator.snapshot().arrays()
-    return {name: array.tobytes() for name, array in arrays.items() if name not in ("rejected", "innovation")}
+    counting = ("rejected", "missed", "missed_at", "innovation")
+    return {name: array.tobytes() for name, array in arrays.items() if name not in counting}
 
 
 @pytest.mark.parametrize(
