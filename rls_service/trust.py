@@ -20,6 +20,7 @@ _SENTENCES = {
     "at_rest": "The inputs are at rest, so nothing tests {}. Use the trusted estimate, or add dither.",
     "quiet": "Recent data don't excite {} independently. Use the trusted estimate, or add dither.",
     "no_variation": "The data vary too little to tell {} from noise on a constant. Move those signals.",
+    "no_samples": "The recent samples were all missing. Check the sensors, and use the trusted estimate.",
     "too_noisy": (
         "The noise hides whether the estimate is within the tolerance."
         " Excite the plant more, lengthen the memory, or raise the tolerance."

@@ -146,6 +146,7 @@ class DynamicMethod(Method, spec=DynamicSpec):
             "observe": (observing.observe,),
             "test_simulation": (simulation.test_simulation,),
             "age_simulation": (simulation.age_simulation, float),
+            "find_unvaried_inputs": (rest.find_unvaried_inputs,),
             "hear_refutation": (hearing.hear_refutation,),
             "review_inputs": (rest.review_inputs,),
             "follow_offset": (rest.follow_offset,),

@@ -34,7 +34,9 @@ class FusionMethod(Method, spec=FusionSpec):
             "guarded": False,
             "always_tracks": False,
         }
-        if self.spec.robust:
+        tracks = self.spec.chosen(("forgetting", "memory_seconds", "drift"))
+        if self.spec.robust or (self.spec.guard and tracks):
+            recipe.constants["spike"] = fusion.SPIKE if self.spec.robust else fusion.GLITCH
             recipe.settings["screens_channels"] = True
             recipe.fields += fusion.ROBUST_FIELDS
 

@@ -14,6 +14,7 @@ from ..native.state import State, call
 from ..tracking.first_samples import note_first_samples
 from ..tracking.outliers import MOST_LEVERAGE, is_unsuspected
 from ..verdict.excitation import start_levels
+from ..verdict.findings import note_missing
 from ..verdict.monitor import monitor, sleep_through
 from ..verdict.noise import measure_noise, remember
 from ..verdict.review import for_each
@@ -151,7 +152,7 @@ def step(s: State, owed: bool, may_owe: bool) -> int:
             return UNUSUAL
         outcome = call(s.assimilate, s)
     if outcome == MISSING:
-        s.rejected += 1.0
+        note_missing(s)
         for output in range(s.outputs):
             s.innovation[output] = math.nan
     else:

@@ -164,5 +164,7 @@ def settle(s: State) -> None:
             s.epoch_squares[output] += residual * residual * s.damping
             s.epoch_lagged[output] += residual * s.epoch_residual[output] * s.damping
             s.epoch_residual[output] = residual
-        if s.epoch_samples >= s.epoch_length and (s.stir > 0.5 or not s.simulates):
+        # What is forgotten must be learned again, so wait for a strong move, or for faint ones that go on.
+        goes_on = not s.simulates or s.stir > 0.5 or s.epoch_samples > 2.0 * (s.epoch_length + s.shortest)
+        if s.epoch_samples >= s.epoch_length and goes_on:
             call(s.judge_epoch, s)

@@ -12,15 +12,17 @@ import math
 
 from ..core.fields import MISSING, PROCEED, TAKEN
 from ..core.update import innovate, leverage, project
-from ..native.fields import Section, switches
+from ..native.fields import Section, constant, switches
 from ..native.jit import inline
 from ..native.state import State, call
 
 HEADER = 3
-SPIKE = 3.5  # standard deviations of a channel's innovation
+SPIKE = 3.5  # standard deviations of a channel's innovation, from which `robust` doubts it
+GLITCH = 30.0  # and any way of tracking does
 LASTING = 8.0  # measurements in a row whose channels on a parameter are all outliers: it has really moved
 
 switches("screens_channels")
+constant("spike", only_if="screens_channels")
 
 DISSENT = Section("channel dissent", 1)
 ROBUST_FIELDS = (DISSENT.state("dissent", "n", only_if="screens_channels"),)
@@ -80,7 +82,7 @@ def _admit_channels(s: State) -> int:
             continue
         count += 1
         if s.screens_channels and not s.frozen:
-            excess = s.weight * (s.innovation[0] / SPIKE) ** 2 - (1.0 + leverage(s))
+            excess = s.weight * (s.innovation[0] / s.spike) ** 2 - (1.0 + leverage(s))
             if excess > 0.0 and _is_doubtful(s):
                 # Add just enough variance to explain it, so the larger the spike, the less it moves θ.
                 variance *= 1.0 + excess

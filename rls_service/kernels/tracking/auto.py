@@ -166,8 +166,8 @@ def _boost(s: State, output: int) -> None:
 
 @inline
 def _is_disturbed(s: State) -> bool:
-    """Whether residuals are coloured, or the constant term wanders. A shadow would win by following that."""
-    disturbed = s.news[0] < 0.5
+    """Whether a shadow would win by following colour, a wandering constant, or noise in φ that y lacks."""
+    disturbed = s.news[0] < 0.5 or s.error_steps[0] > 4.0 * s.variation_steps[0]
     for j in range(s.n if s.looks > 16.0 else 0):
         constant = s.level[j] == s.phi[j] or (s.simulates > 0 and s.offset_column[j] > 0.0)
         disturbed |= constant and s.fast_ratio[0, j] > 2.0

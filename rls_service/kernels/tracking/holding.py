@@ -11,10 +11,12 @@ from ..native.fields import Section, scratch, switches
 from ..native.jit import inline
 from ..native.simd import Value, largest, most, where
 from ..native.state import State, call
-from ..verdict.confirmation import FAINT, SHOWN, is_roughly_right
+from ..verdict.confirmation import SHOWN, is_roughly_right
+from ..verdict.excitation import is_rebuffed, is_stale
 from .discarding import RESET_SAMPLES, discard
 
 CEILING = 8.0  # times the usual variance: above what exciting data reach by chance
+OUTWEIGHS = 16.0  # the faint data, which may be noise, and would drag θ by their share
 # Where nothing is forgotten there is nothing to put back, so θ is pulled this share of the way to its anchor,
 PULL = 0.25
 WEIGHTLESS = 1e-6  # by a measurement that adds only this share to what is known
@@ -37,7 +39,7 @@ def move_anchors(s: State) -> None:
     was_right = s.astray == 0.0 if s.simulates else s.verdict == OK  # at the last review
     for t in range(s.tiles):
         precise = v.variance[t] * s.worth * v.usual_power[t] < 0.5 * CEILING
-        follows = (precise & sound & (v.quiet_for[t] == 0.0)) | (s.reviews == 0.0)
+        follows = (((precise & sound) | is_rebuffed(s)) & (v.quiet_for[t] == 0.0)) | (s.reviews == 0.0)
         tested = precise & was_right & (v.quiet_for[t] <= 1.0)
         for output in range(s.outputs):
             anchor = where(tested, v.last_theta[output, t], v.anchor[output, t])
@@ -46,13 +48,12 @@ def move_anchors(s: State) -> None:
 
 @inline
 def _is_outdated(s: State, t: int) -> Value:
-    """Whether real data refute a parameter of which P claims to know far more than they could teach it."""
+    """Whether real data refute a stale parameter."""
     v = s.tiled
     evidence = v.zero
     for output in range(s.outputs):
         evidence = most(evidence, v.score[output, t] * v.score[output, t] * s.news[output] / s.errors[output])
-    stale = v.reach[t] * s.worth < FAINT * s.span * v.variance[t]
-    return stale & (evidence * s.span > 0.5 * SHOWN * v.reach[t]) & (v.quiet_for[t] + v.nuisance[t] == 0.0)
+    return is_stale(s, t) & (evidence * s.span > 0.5 * SHOWN * v.reach[t]) & (v.quiet_for[t] == 0.0)
 
 
 @inline
@@ -85,7 +86,10 @@ def hold(s: State) -> int:
     growth = 1.0 if s.adapts else s.growth**s.review_every  # to come before the next review
     ceiling = max(CEILING / growth, 1.0)
     for j in range(s.n):
-        lacking = s.worth * s.usual_power[j] / ceiling - 1.0 / s.variance[j]
+        wanted = s.usual_power[j] / ceiling
+        if s.quiet_for[j] > 2.0 and not s.simulates:  # which sleeps instead
+            wanted = max(wanted, min(OUTWEIGHS * s.power[j], s.usual_power[j]))
+        lacking = s.worth * wanted - 1.0 / s.variance[j]
         if _forgets_nothing(s):  # a mere level, or a signal that is proven, leads nothing astray
             lacking = WEIGHTLESS / s.variance[j] * (abs(s.side[j]) < 0.9 and not s.proven[j])
         s.anchor_weight[j] = lacking if s.quiet_for[j] and s.variance[j] else 0.0

@@ -17,6 +17,7 @@ from ..native.simd import Value, least, most, square_root, where
 from ..native.state import State
 
 SHOWN = 49.0  # a squared z-score that months of repeated tests don't reach by chance
+SUSPECT = 9.0  # one that is enough to name a parameter, or to put off a first confirmation
 SHORTEST = 64.0  # samples in the window, which give a variance to a fifth
 FAINT = 0.15  # a power this far below its usual level has gone quiet: 16 exciting samples rarely fall so low
 UPSET = 4.0  # errors this many times the window's own show that it describes a plant that is gone
@@ -53,14 +54,13 @@ FIELDS = (
 
 
 @inline
-def add_output(s: State, output: int, y: Value, weight: Value) -> Value:
-    """Returns y's deviation from its level."""
+def add_output(s: State, output: int, y: Value, weight: Value, share: Value) -> None:
+    """`share` is small for a sample so far out that θ bends to fit it, which then tests nothing."""
     deviation, step = y - s.y_level[output], y - s.last_y[output]
-    s.y_level[output] += s.centring * deviation + TINY
+    s.y_level[output] += s.centring * share * deviation + TINY
     s.last_y[output] = y
-    s.fresh_variation[output] += weight * deviation * deviation
-    s.variation_steps[output] += weight * step * step
-    return deviation
+    s.fresh_variation[output] += weight * share * deviation * deviation
+    s.variation_steps[output] += weight * share * step * step
 
 
 @inline

@@ -10,7 +10,7 @@ from ..core.fields import TINY
 from ..dynamic.ring import lagged
 from ..native.fields import Section, constant, settings, switches
 from ..native.state import State
-from .confirmation import SHOWN
+from .confirmation import SHOWN, SUSPECT
 
 LEAK = 0.6  # the steps of a white input put half of a wrong gain's evidence on the lags beside it
 KEEP = 1 - 1 / 32  # of the sums, at a review
@@ -59,20 +59,22 @@ def test_delay(s: State, confirmed: float) -> int:
     """
     found, share = False, max(s.tolerance, confirmed / (s.whole * s.whole + TINY))
     s.listens = share < 0.5
-    keep = KEEP * s.listens
+    keep, evident = KEEP * s.listens, 0.5 * SHOWN if s.trusted_samples else SUSPECT
     for i in range(s.inputs):
         for output in range(s.outputs):
             pair, lacking, modelled = i * s.outputs + output, 0.0, 0.0
             for lag in range(s.tested_lags):
                 square = s.lag_products[pair, lag] ** 2
-                square *= square > 0.5 * SHOWN * s.lag_squares[pair, lag]
+                square *= square > evident * s.lag_squares[pair, lag]
                 if 0 <= s.first_tested_lag[i] + lag - s.delays[i] < s.input_orders[i]:
                     modelled += square
                 else:
                     lacking += square
                 s.lag_products[pair, lag] = keep * s.lag_products[pair, lag] + TINY
                 s.lag_squares[pair, lag] = keep * s.lag_squares[pair, lag] + TINY
-            found |= lacking > max(LEAK * modelled, share * s.input_steps[i] * s.innovation_steps[output])
+            # Where θ is confirmed, no wrong gain leaks. Rather, the model's lags stand in for those it lacks.
+            explained = lacking + modelled if confirmed and lacking else lacking * (lacking > LEAK * modelled)
+            found |= explained > share * s.input_steps[i] * s.innovation_steps[output]
         s.input_steps[i] = keep * s.input_steps[i] + TINY
     for output in range(s.outputs):
         s.innovation_steps[output] = keep * s.innovation_steps[output] + TINY

@@ -8,7 +8,7 @@ its power is far below the usual.
 
 import math
 
-from ...status import CHANGED
+from ...status import CHANGED, OK
 from ..core.fields import TINY
 from ..core.update import piece_of
 from ..native.fields import Section, constant, scratch, switches
@@ -38,6 +38,7 @@ FIELDS = (
     EXCITATION.state("quiet_for", "n"),  # reviews
     EXCITATION.state("vouched"),  # 1 once θ has explained y at all, or was given
     EXCITATION.state("lull"),  # samples for which the status has said that something is quiet
+    EXCITATION.state("lulls"),  # that have ended since θ was last confirmed
     EXCITATION.state("rhythm"),  # the window that spans the usual lulls
     EXCITATION.state("calm_variance", "outputs"),  # of the noise, when θ was last confirmed
     EXCITATION.state("calm_variation", "outputs"),  # of y, when nothing was last quiet
@@ -111,11 +112,13 @@ def _find_constant(s: State) -> None:
 
 @inline
 def follow_usual(s: State, usual: Value, power: Value, quiet: Value) -> Value:
-    """A usual power rises only with data that θ explains at all, so that wild values don't set it.
+    """A usual power rises only with data that confirm θ, so that a fault doesn't set it.
 
-    While θ has never explained anything, there is nothing to hold, and a long quiet is the usual.
+    Before a first confirmation it is enough that θ explains some of y. While it never has, there is nothing
+    to hold, and a long quiet is the usual.
     """
-    credible = (s.vouched * usual == 0.0) | (explains_anything(s) & inverted(s.findings == CHANGED))
+    plausible = explains_anything(s) & inverted(s.findings == CHANGED) & (s.trusted_samples == 0.0)
+    credible = (s.vouched * usual == 0.0) | plausible | (s.verdict == OK)
     risen = where(credible, most(usual, usual + RISE * (power - usual)), usual)
     return where(quiet & (s.vouched == 0.0) & (power > 0.0), power, risen)
 
@@ -171,12 +174,43 @@ def barely_varies(s: State, t: int) -> Value:
 
 
 @inline
+def all_faint(s: State) -> Value:
+    v = s.tiled
+    loud = v.zero
+    for t in range(s.tiles):
+        loud = where(v.quiet_for[t] + v.nuisance[t] == 0.0, most(loud, v.present[t]), loud)
+    return largest(loud) == 0.0
+
+
+@inline
+def is_stale(s: State, t: int) -> Value:
+    """Whether P claims to know far more of a parameter than data like the window's could teach it."""
+    v = s.tiled
+    return (v.reach[t] * s.worth < FAINT * s.span * v.variance[t]) & (v.nuisance[t] == 0.0)
+
+
+@inline
+def any_stale(s: State) -> Value:
+    found = s.tiled.zero
+    for t in range(s.tiles):
+        found = where(is_stale(s, t), 1.0, found)
+    return largest(found) > 0.0
+
+
+@inline
 def follow_rhythm(s: State, quiet: Value) -> None:
     """A machine that moves in cycles excites its parameters in turn, so the window learns to span a cycle."""
     ended = inverted(quiet) & (s.lull < LONGEST_LULL) & (s.trusted_samples > 0.0)
     rhythm = s.rhythm * (1.0 - s.pending / (64.0 * LONGEST_LULL))
     s.rhythm = least(rhythm + where(ended, s.lull, 0.0), LONGEST_LULL) + TINY
+    s.lulls = where(s.verdict == OK, 0.0, s.lulls + where(inverted(quiet) & (s.lull > 0.0), 1.0, 0.0))
     s.lull = where(quiet, s.lull + s.pending, 0.0)
+
+
+@inline
+def is_rebuffed(s: State) -> Value:
+    """Whether bursts of excitation keep failing to confirm what is held, so that they are no load steps."""
+    return s.lulls > 1.0
 
 
 @inline
@@ -186,7 +220,9 @@ def age_excitation(s: State, keep: Value) -> None:
         heard = v.quiet_for[t] - s.patience
         kept = where(heard > 0.0, where(heard > longest, 0.5, 1.0), keep)
         v.quiet_for[t] -= where(heard > longest, 0.5 * heard, 0.0)
-        fading = where(v.quiet_for[t] > 0.0, 1.0, s.fading)  # a quiet parameter's variance doesn't shrink
+        # A quiet parameter's variance shrinks only if nothing is forgotten, and then by its own faint data.
+        own = where((s.fading < 1.0) & (s.forgetting == 1.0), v.fresh_reach[t] / (v.variance[t] + TINY), 0.0)
+        fading = where(v.quiet_for[t] > 0.0, 1.0 / (1.0 + own), s.fading)
         v.reach[t] = where(v.reach[t] > TINY, v.reach[t] * kept * (fading * fading), 0.0)
         for output in range(s.outputs):
             v.score[output, t] = where(v.reach[t] > 0.0, v.score[output, t] * kept * fading, 0.0)

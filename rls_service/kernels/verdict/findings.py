@@ -6,16 +6,20 @@ from ..native.fields import Section, scratch, switches
 from ..native.jit import inline
 from ..native.simd import Value, anywhere, inverted, largest, most, square_root, total, where
 from ..native.state import State, call
-from .confirmation import FAINT, SHOWN
+from .confirmation import FAINT, SHOWN, SUSPECT
 from .excitation import barely_varies
 
 HYSTERESIS = 1.2  # an estimate that was confirmed stays so up to this share of the tolerance
-SUSPECT = 9.0  # a parameter's squared z-score, from which a misfit names it
+
+MISSED = 256.0  # missing samples in a row, after which no data are recent
 
 switches("bounded", "settles")
 
+MISSING = Section("missing", 1)
 FIELDS = (
     Section("blame", 1).state("blamed", "n"),  # 1 for the parameters that the findings are about
+    MISSING.state("missed"),  # samples in a row
+    MISSING.state("missed_at"),  # k at the last of them
     scratch("unvaried", "n"),
 )
 
@@ -24,6 +28,16 @@ FIELDS = (
 def has_enough(s: State) -> Value:
     """Whether the window holds two time constants, or two samples for each parameter."""
     return s.span > (0.25 * s.shortest if s.simulates else 2.0 * s.varying)
+
+
+@inline
+def note_missing(s: State) -> None:
+    """Missing samples bring no review. The next one starts a new window."""
+    s.rejected += 1.0
+    s.missed, s.missed_at = where(s.missed_at == s.samples, s.missed, 0.0) + 1.0, s.samples
+    gone = (s.missed > MISSED) & (s.verdict > WARMING_UP) & (s.verdict < MISFIT)
+    s.verdict, s.findings = where(gone, UNEXCITED, s.verdict), where(gone, status.NO_SAMPLES, s.findings)
+    s.idle, s.wait = where(gone, -1.0, s.idle), where(gone, s.pending + 1.0, s.wait)
 
 
 @inline
@@ -47,7 +61,10 @@ def _simulation_doubts(s: State, confirmed: Value) -> Value:
         longest, v.unvaried[t] = most(longest, v.quiet_for[t] * v.of_input[t]), v.zero
     quiet = (largest(longest) >= s.patience) & (inverted(confirmed) | (s.inputs > 1))
     at_rest = s.wakeful < -0.5 * s.shortest
-    return where(at_rest, status.AT_REST, where(quiet | (s.too_plain > 0.0), status.QUIET, 0.0))
+    found = where(quiet | (s.too_plain > 0.0), status.QUIET, 0.0)
+    if s.inputs > 1 and s.triangle and call(s.find_unvaried_inputs, s):
+        found += status.NO_VARIATION
+    return where(at_rest, status.AT_REST, found)
 
 
 @inline

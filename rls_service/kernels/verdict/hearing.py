@@ -118,7 +118,8 @@ def _weigh_slope(s: State, j: int, output: int, power: float, quiet_count: int) 
     slope, held = _slope(s, j, output), _held(s, j, output)
     gap, evident = held - slope, SHOWN * s.loudest[output] / _information(s, j)
     wary = s.trusted_samples > 0.0  # until then nothing says that the held slope is right
-    if wary and not (slope * slope > evident and abs(slope) > 0.2 * abs(held)):
+    moves_y = slope * slope * power * s.span < 4.0 * s.variation[output]
+    if wary and not (moves_y and slope * slope > evident and abs(slope) > 0.2 * abs(held)):
         return 0.0
     if abs(gap) < AGREEMENT * s.tolerance * abs(held) and slope * slope > evident:
         return AGREES

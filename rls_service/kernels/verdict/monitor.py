@@ -20,7 +20,7 @@ def monitor(s: State) -> None:
         s.row_weight = 1.0
     for output in range(s.outputs):
         if not s.simulates:
-            add_output(s, output, s.y[output] - s.y_shift, s.weight)
+            add_output(s, output, s.y[output] - s.y_shift, s.weight, s.damping)
         residual = add_error(s, output, s.root_weight * s.innovation[output] * root_damping)
         s.score_factor[output] = residual * (root_damping * (s.root_weight * per_weight))
         alarm = watch_for_change(s, output, residual)

@@ -6,9 +6,11 @@ from ..core.fields import TINY
 from ..core.update import piece_of
 from ..native.fields import scratch, switches
 from ..native.jit import inline
-from ..native.simd import Value, largest, least, most, total, where
+from ..native.simd import Value, anywhere, largest, least, most, total, where
 from ..native.state import State
-from .confirmation import FAINT, colour_factor, compare_with_window, noise_in_window, weigh
+from .confirmation import FAINT, UPSET, colour_factor, compare_with_window, noise_in_window, weigh
+from .excitation import all_faint, any_stale
+from .uncertainty import AFTERMATH
 
 WHITE = 0.8  # residuals count as white if each brings this much news
 SLOW_PLANT = 20.0  # the squared time constant from which one-step errors understate those of a simulation
@@ -65,8 +67,9 @@ def test_regression(s: State, output: int) -> None:
     # After a sensor sticks, y's level is still catching up, but y takes no steps.
     response = least(s.variation[output] - (errors - explained), s.variation_steps[output] * s.span * s.span)
     response = most(response, 0.0)
-    if s.triangle:  # a small difference of two large sums may be chance, so θ itself must show as much
-        response = where(response < errors, least(response, 2.0 * ways * _own_response(s, output)), response)
+    if s.triangle:  # chance, or a level that is catching up, may give that, so θ itself must show as much
+        suspect = (response < errors) | all_faint(s)
+        response = where(suspect, least(response, 2.0 * ways * _own_response(s, output)), response)
     colour = colour_factor(
         s.error_steps[output] / (2.0 * errors + TINY),
         most(s.variation_steps[output] - s.error_steps[output], 0.0) / (2.0 * response + TINY),
@@ -75,6 +78,12 @@ def test_regression(s: State, output: int) -> None:
     ample = 16.0 * ways / s.tolerance**2 * (noise + s.span * s.floor[output])  # chance is then a half
     response = where((s.varying == 0.0) | (s.judged_by_noise > 0), most(response, ample), response)
     weigh(s, output, response, errors, explained, ways, noise)
+    # The scores are blunt if P was made of quite other data, so errors that have risen may be θ's.
+    risen = errors > UPSET * s.span * s.calm_variance[output]
+    if s.triangle and anywhere(risen):
+        s.doubt = where(
+            risen & (any_stale(s) | (s.aftermath > AFTERMATH - 3.0)), most(s.doubt, s.whole), s.doubt
+        )
     compare_with_window(s, output, s.fresh_errors[output], errors, s.error_steps[output], response)
 
 

@@ -13,7 +13,7 @@ from ..tracking.holding import any_outdated, move_anchors
 from ..tracking.outliers import set_suspicion
 from .changes import doubt_theta, review_changes
 from .confirmation import FAINT, SHORTEST, age_window, explains_anything, kept_share
-from .excitation import age_excitation, follow_rhythm, holds, measure_excitation
+from .excitation import age_excitation, follow_rhythm, holds, is_rebuffed, measure_excitation
 from .findings import has_enough, pronounce
 from .noise import find_floor, follow_usual_level
 from .regression import test_regression
@@ -25,7 +25,7 @@ CALM_AFTER = 16.0  # periods, by when the usual levels are known
 settings("review_every", "hear_faint_signals", "hold", "let_go", "loosen", "free_constant")
 settings("shorten_memory", "restart_if_spoiled")
 settings("test_simulation", "age_simulation", "review_inputs", "follow_offset", only_if="simulates")
-settings("hear_refutation", only_if="simulates")
+settings("hear_refutation", "find_unvaried_inputs", only_if="simulates")
 switches("own_review")
 
 REVIEW = Section("review", 1)
@@ -111,7 +111,8 @@ def _note_calm_levels(s: State) -> None:
 def _respond(s: State, was_ok: Value) -> None:
     """Make room for a load step, and let "auto" forget a θ that is wrong by more than the tolerance."""
     awake = s.resting == 0.0
-    for_each(s, awake & (s.upset > 0.0) & holds(s) & (s.trusted_samples > 0.0), s.free_constant)
+    load_step = (s.upset > 0.0) & (s.trusted_samples > 0.0) & inverted(is_rebuffed(s))
+    for_each(s, awake & load_step & holds(s), s.free_constant)
     wrong = inverted(was_ok) & (s.doubt - s.chance > 1.0) & has_enough(s)
     excited = awake & (s.longest_quiet + s.idle < s.patience)
     for_each(s, wrong & excited & (s.take_jump > 0) & (s.worth > 2.0 * s.span), s.shorten_memory)

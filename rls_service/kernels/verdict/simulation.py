@@ -21,6 +21,7 @@ from ..native.simd import element, magnitude, tile_of, total, where
 from ..native.state import State
 from .confirmation import (
     FAINT,
+    SHOWN,
     add_output,
     colour_factor,
     compare_with_window,
@@ -31,7 +32,8 @@ from .regression import is_whitened, test_whitened
 
 WAYS = 4
 SLOWEST = 1024.0  # the longest time constant, in samples
-LAG_STEP = 1.25  # its precision
+OBSERVER = 20.0  # and the one that an unstable model is given
+LAG_STEP = 1.25  # the precision of a time constant
 TRIAL = 2.0  # shortest windows, for which a θ that y doesn't follow may be a disturbance's work
 DISTINCT = 1e-3  # the share of a way's power that the others must leave, for the input to excite it
 
@@ -70,6 +72,7 @@ FIELDS = (
     scratch("way_scores", "ways"),
     scratch("follows", only_if="simulates"),  # 1 if y follows the simulated response
     scratch("responds", only_if="simulates"),  # 1 if that is not just the tail of an earlier one
+    scratch("unstable", only_if="simulates"),
     scratch("too_plain", only_if="simulates"),  # 1 if the input has too few frequencies for the model
 )
 
@@ -109,7 +112,7 @@ def simulate_row(s: State) -> None:
             terms += filtered * v.error_weights[output, t]
             driven -= filtered * v.error_weights[output, t] * v.input_columns[t]
         miss, response = total(terms), total(driven)
-        add_output(s, output, s.last_row[s.n + output] if weight else s.last_y[output], weight)
+        add_output(s, output, s.last_row[s.n + output] if weight else s.last_y[output], weight, 1.0)
         once = s.last_ways[output, 1] + (s.last_ways[output, 0] - s.last_ways[output, 1]) * per_lag + TINY
         twice = s.last_ways[output, 2] + (s.last_ways[output, 1] - s.last_ways[output, 2]) * per_lag
         ways = v.last_ways[output, 0] = tile_of(response, once, twice, response - s.last_ways[output, 0])
@@ -140,8 +143,8 @@ def _is_faster(s: State, lag: float) -> bool:
 
 @inline
 def _find_lag(s: State) -> None:
-    if not _is_faster(s, SLOWEST):
-        s.lag = 20.0  # where `contract` puts it
+    if s.unstable:
+        s.lag = OBSERVER
         return
     longest = max(min(SLOWEST, s.samples / 4.0), 2.0)  # that the samples so far could show
     while s.lag < longest and not _is_faster(s, s.lag):
@@ -153,13 +156,15 @@ def _find_lag(s: State) -> None:
 @inline
 def _adopt_model(s: State) -> None:
     """Simulate with the present θ from now on. One that is on trial doesn't set the time scale."""
-    if not (0.0 < s.on_trial < TRIAL and s.trusted_samples):
+    s.unstable = not _is_faster(s, SLOWEST)
+    on_trial = 0.0 < s.on_trial < TRIAL or (s.on_trial == 0.0 and s.changing > 0.0)
+    if not (on_trial and s.trusted_samples):
         _find_lag(s)
     for output in range(s.outputs):
         if s.response_channel:
             s.error_weights[output, 0], s.error_weights[output, s.n] = -1.0, 1.0
             continue
-        contract(s, _load_poles(s, output), SLOWEST / (SLOWEST + 1.0))
+        contract(s, _load_poles(s, output), OBSERVER / (OBSERVER + 1.0) if s.unstable else 1.0)
         for j in range(s.filter_order):
             s.filters[output, j] = s.polynomial[j]
         for j in range(s.n):
@@ -190,9 +195,23 @@ def _explain(s: State, output: int) -> tuple[float, float]:
 
 
 @inline
+def _input_is_shown(s: State, output: int) -> bool:
+    shown = not s.triangle
+    for j in range(s.n):
+        variance = s.errors[output] / s.span * s.theta_variance[j]
+        shown |= s.of_input[j] * s.theta[output, j] ** 2 > SHOWN * variance
+    return shown
+
+
+@inline
 def _weigh_ways(s: State, output: int, misses: float, simulated: float) -> None:
     explained, distinct = _explain(s, output)
-    s.too_plain = max(s.too_plain, distinct < s.needed_ways)
+    # Under feedback an unstable model fits the controller's answer to any one tone, and any model one swing.
+    untested = s.unstable > 0.0 and s.eliminated_ways[2, 2] < 4.0 * DISTINCT * simulated
+    untested |= s.span < s.shortest and (
+        s.unstable > 0.0 or not (s.trusted_samples > 0.0 or _input_is_shown(s, output))
+    )
+    s.too_plain = max(s.too_plain, untested or distinct < s.needed_ways)
     steps, slow = s.way_products[output * WAYS + 3, 3], s.way_products[output * WAYS + 1, 1] + TINY
     # A smooth response's steps would put its correlation time far too long. Its lagged copy doesn't.
     roughness = max(steps / (2.0 * simulated), min((simulated - slow) / (slow * s.lag), 0.5 / s.lag))
@@ -220,7 +239,7 @@ def test_simulation(s: State) -> int:
         # Noise in u, a dead sensor and a controller's answer to a disturbance all give a gain of 0 or less.
         gain = 1.0 + s.way_scores[0] / simulated
         unexplained = misses - s.way_scores[0] * (gain - 1.0)
-        s.follows = max(s.follows, 0.3 < gain < 10.0 and gain * gain * simulated > unexplained)
+        s.follows = max(s.follows, 0.1 < gain < 10.0 and gain * gain * simulated > unexplained)
         plausible &= 0.5 < gain < 1.5 and simulated > 0.25 * misses
     if s.triangle and s.doubt > 0.5 and (plausible or s.own_instruments):
         test_whitened(s)
