@@ -6,44 +6,46 @@ from typing import Any, Self
 from rls_service.client.calls import Calls
 from rls_service.client.following import Following
 from rls_service.client.plans import Awaiting, Plan, R
+from rls_service.client.turns import TakingTurns
+from rls_service.client.waking import signalled
 from rls_service.protocol.endpoints import is_readable
 from rls_service.protocol.estimates import Published
 
 _CALLS_BETWEEN_PAUSES = 32
 
 
-class _AsyncDriver(Awaiting):
-    def __init__(self) -> None:
-        self._turn = asyncio.Lock()
-        self._calls = 0
+class _AsyncDriver(Awaiting, TakingTurns):
+    _new_lock = asyncio.Lock
+    _calls = 0
 
-    async def _drive(self, plan: Plan[R]) -> R:
-        async with self._turn:
-            self._calls += 1
-            if self._calls % _CALLS_BETWEEN_PAUSES == 0:
-                await asyncio.sleep(0)  # Other tasks run even if no call ever has to wait.
-            try:
-                frame = None
-                while True:
-                    frame = await _wait(*plan.send(frame))
-            except StopIteration as end:
-                return end.value
-            finally:
-                plan.close()
+    async def _drive(self, plan: Plan[R], feeds: str | None = None) -> R:
+        try:
+            async with self._turn:
+                self._calls += 1
+                if self._calls % _CALLS_BETWEEN_PAUSES == 0:
+                    await asyncio.sleep(0)  # Other tasks run even if no call ever has to wait.
+                frame = feeds = None  # From here on the plan answers for its samples.
+                try:
+                    while True:
+                        frame = await _wait(*plan.send(frame))
+                except StopIteration as end:
+                    return end.value
+                finally:
+                    plan.close()
+        except asyncio.CancelledError:
+            if feeds is not None:
+                self._miss_turn(feeds)
+            raise
+
+    def _miss_turn(self, name: str) -> None:
+        """A call with samples for this name was cancelled before it began."""
 
 
 async def _wait(socket: Any, seconds: float) -> bytes | None:
     if not is_readable(socket):
         if not seconds:
             return None
-        loop, woken, descriptor = asyncio.get_running_loop(), asyncio.Event(), socket.fileno()
-        timer = loop.call_later(min(seconds, 3600), woken.set)
-        loop.add_reader(descriptor, woken.set)
-        try:
-            await woken.wait()
-        finally:
-            loop.remove_reader(descriptor)
-            timer.cancel()
+        await signalled(socket.fileno(), seconds)
         if not is_readable(socket):  # The descriptor signals any change, not just a message.
             return None
     return socket.recv()
@@ -59,6 +61,14 @@ class AsyncClient(Calls, _AsyncDriver):
         if failure is None or issubclass(failure, Exception):
             await self.close()
         else:  # Cancelling does not wait.
+            self._session.close()
+
+    def _miss_turn(self, name: str) -> None:
+        self._session.in_flight.skip(name)
+
+    def __del__(self) -> None:
+        # Nothing can be awaited here, but closing says what was left in flight.
+        if hasattr(self, "_session"):
             self._session.close()
 
 

@@ -9,20 +9,23 @@ import zmq
 from rls_service.client.calls import Calls
 from rls_service.client.following import Following
 from rls_service.client.plans import Blocking, Plan, R
+from rls_service.client.turns import TakingTurns
 from rls_service.protocol.estimates import Published
 
 _NOW = int(zmq.DONTWAIT)
 
 
-class _BlockingDriver(Blocking):
+class _BlockingDriver(Blocking, TakingTurns):
+    _new_lock = threading.Lock
+
     def __init__(self) -> None:
-        self._turn = threading.Lock()
+        super().__init__()
         self._timed: tuple[Any, int] = (None, 0)
 
     def __enter__(self) -> Self:
         return self
 
-    def _drive(self, plan: Plan[R]) -> R:
+    def _drive(self, plan: Plan[R], feeds: str | None = None) -> R:
         with self._turn:
             try:
                 frame = None

@@ -8,10 +8,9 @@ import numpy as np
 
 from rls_service.arrays import by_name, labels_of, numbers
 from rls_service.client.gathering import pages, ping, whole_info
-from rls_service.client.pipelining import WINDOW_BYTES, Estimates, collect, estimate_of, joined, pipeline
-from rls_service.client.plans import Message, Plan, method
+from rls_service.client.pipelining import WINDOW_BYTES, Estimates, Pipeline, estimate_of, joined
+from rls_service.client.plans import Message, Plan, feeding, method
 from rls_service.client.samples import pieces, with_arrays
-from rls_service.client.session import Session
 from rls_service.protocol import DEFAULT_ENDPOINT, SMALL_MESSAGE_BYTES
 from rls_service.protocol.estimates import (
     Description,
@@ -47,7 +46,7 @@ class Calls:
         server's .key file.
         """
         super().__init__()
-        self._session = Session(endpoint, timeout, key, server_key)
+        self._session = Pipeline(endpoint, timeout, key, server_key)
 
     @method
     def info(self) -> Plan[Message]:
@@ -71,7 +70,7 @@ class Calls:
             ).to_bytes()
         else:
             raise TypeError(f"create takes a spec dict or an estimator, not {type(estimator).__name__}")
-        yield from collect(self._session)
+        yield from self._session.settle()
         yield from self._session.message_limit()  # Once: an absent server then times out here.
         deadline = time.monotonic() + _COMPILE_SECONDS
         while True:
@@ -83,7 +82,7 @@ class Calls:
                     raise
                 yield from ping(self._session, name)
 
-    @method
+    @feeding
     def update(
         self, name: str, phi: Any, y: Any, weight: Any = None, t: float | None = None, **fields: Any
     ) -> Plan[Estimate]:
@@ -93,7 +92,7 @@ class Calls:
         message = yield from self._samples("update", name, phi, {"y": y, "weight": weight, "t": t, **fields})
         return read_estimate(name, (yield from self._session.call(message, True)))
 
-    @method
+    @feeding
     def send(
         self, name: str, phi: Any, y: Any, weight: Any = None, t: float | None = None, **fields: Any
     ) -> Plan[Estimates]:
@@ -102,14 +101,14 @@ class Calls:
         Returns the estimates of earlier samples that have come in, in order. `flush` returns the rest.
         """
         message = yield from self._samples("update", name, phi, {"y": y, "weight": weight, "t": t, **fields})
-        return (yield from pipeline(self._session, message))
+        return (yield from self._session.send(message))
 
     @method
     def flush(self) -> Plan[Estimates]:
         """Wait until every sample sent is stored, and return the estimates not yet returned."""
-        return (yield from collect(self._session))
+        return (yield from self._session.flush())
 
-    @method
+    @feeding
     def run(
         self, name: str, phi: Any, y: Any, weight: Any = None, t: Any = None, **fields: Any
     ) -> Plan[Estimate]:
@@ -117,26 +116,24 @@ class Calls:
 
         A block past the server's message limit goes in pieces, and an error then leaves earlier ones taken.
         """
-        given = {"x": (yield from self._in_order(name, phi)), "y": y, "weight": weight, "t": t, **fields}
+        phi = yield from self._in_order("run", name, phi)
+        given = {"x": phi, "y": y, "weight": weight, "t": t, **fields}
         arrays = {
             field: value if field == "members" else numbers(value, "phi or u" if field == "x" else field)
             for field, value in given.items()
             if value is not None
         }
         size = sum(np.asarray(array).nbytes for array in arrays.values())
-        yield from collect(self._session)
-        limit = (
-            SMALL_MESSAGE_BYTES
-            if size < SMALL_MESSAGE_BYTES // 2
-            else (yield from self._session.message_limit())
-        )
+        limit = SMALL_MESSAGE_BYTES
+        if size >= SMALL_MESSAGE_BYTES // 2:
+            with self._session.before_sending(name):
+                limit = yield from self._session.message_limit()
         if size + 4096 < limit or np.shape(arrays.get("x", arrays["y"]))[:1] != np.shape(arrays["y"])[:1]:
             message = with_arrays({"op": "run", "name": name}, arrays)
             return estimate_of((message, (yield from self._session.call(message, True))))
-        parts: Estimates = []
-        for piece in pieces(arrays, min(limit, WINDOW_BYTES // 4)):
-            parts += yield from pipeline(self._session, with_arrays({"op": "run", "name": name}, piece))
-        return joined(parts + (yield from collect(self._session)))
+        cut = pieces(arrays, min(limit, WINDOW_BYTES // 4))
+        messages = (with_arrays({"op": "run", "name": name}, piece) for piece in cut)
+        return joined((yield from self._session.stream(name, messages)))
 
     @method
     def get(self, name: str, covariance: bool = False, members: Any = None) -> Plan[Description]:
@@ -229,7 +226,7 @@ class Calls:
     def close(self) -> Plan[None]:
         """Wait for what `send` has in flight, then disconnect."""
         try:
-            yield from collect(self._session)
+            yield from self._session.flush()
         finally:
             self._session.close()
 
@@ -239,13 +236,14 @@ class Calls:
 
     def _samples(self, op: str, name: str, phi: Any, arrays: dict[str, Any]) -> Plan[Message]:
         arrays["x"] = (
-            phi if type(phi) in (list, np.ndarray, float) else (yield from self._in_order(name, phi))
+            phi if type(phi) in (list, np.ndarray, float) else (yield from self._in_order(op, name, phi))
         )
         return with_arrays({"op": op, "name": name}, arrays)
 
-    def _in_order(self, name: str, phi: Any) -> Plan[Any]:
+    def _in_order(self, op: str, name: str, phi: Any) -> Plan[Any]:
         """Columns that carry the estimator's names are matched by name, as they are locally."""
         if labels_of(phi) is None:
             return phi
-        spec = (yield from self._session.aside({"op": "get", "name": name}))["spec"]
+        with self._session.before_sending(None if op == "predict" else name):
+            spec = (yield from self._session.call({"op": "get", "name": name}))["spec"]
         return by_name(phi, spec["names"]) if "names" in spec and "n" in spec else phi  # Only φ has an n.

@@ -213,7 +213,7 @@ class Following:
                 if not self._ready:
                     yield from self._catch_up()
         elif now > max(self._pinged, self._heard) + session.timeout:
-            raise session.timed_out()
+            raise self._lost()
 
     def _check_on_shards(self, now: float) -> Plan[None]:
         """Ping also while estimates flow, since they may all be from the other shards."""
@@ -238,7 +238,12 @@ class Following:
         pinging = bool(session.in_flight.waiting)
         self._shards_due = time.monotonic() + (_PING_CHECK_SECONDS if pinging else _PING_SECONDS)
         if pinging and now > self._pinged + session.timeout:
-            raise session.timed_out()
+            raise self._lost()
+
+    def _lost(self) -> TimeoutError:
+        error = self._session.timed_out()
+        self._session.abandon()
+        return error
 
     def _catch_up(self) -> Plan[None]:
         self._ready.extend((yield from self._ask_latest()))

@@ -37,3 +37,13 @@ def method(plan: Callable[Concatenate[Any, P], Plan[R]]) -> DrivenMethod[P, R]:
         return self._drive(plan(self, *arguments, **keywords))
 
     return cast(DrivenMethod[P, R], driven)
+
+
+def feeding(plan: Callable[Concatenate[Any, P], Plan[R]]) -> DrivenMethod[P, R]:
+    """A method that gives samples to a name. Its driver reports the gap if the plan never gets its turn."""
+
+    @functools.wraps(plan)
+    def driven(self: Any, name: str, *arguments: Any, **keywords: Any) -> Any:
+        return self._drive(plan(self, name, *arguments, **keywords), name)  # type: ignore[arg-type]
+
+    return cast(DrivenMethod[P, R], driven)

@@ -46,13 +46,13 @@ class InFlight:
         self.waiting: deque[Pending] = deque()
         self.bytes = 0
         self.resend_at = math.inf
+        self.patience = FIRST_RESEND_SECONDS  # The silence after which to resend.
         self._producer = secrets.token_urlsafe(9)
         self._seqs: dict[str, int] = {}
         self._unanswered: dict[str, int] = {}  # For a name with requests in flight, the last seq.
         self._pack = msgpack.Packer(default=_plain).pack
         self._ids = itertools.count(1)
         self._by_id: dict[int, Pending] = {}
-        self._patience = FIRST_RESEND_SECONDS
         self._resent_at = -math.inf
 
     def frame(self, message: Message, numbered: bool = False) -> bytes:
@@ -79,11 +79,9 @@ class InFlight:
             self.note_progress()
         return request
 
-    def put_back(self, message: Message, reply: Message, socket: zmq.Socket) -> None:
-        """Have `finish` hand out this reply once more."""
-        request = Pending(message, [], 0)
-        request.reply, request.socket = reply, socket
-        self.waiting.append(request)
+    def skip(self, name: str) -> None:
+        """Leave a seq out for a sample that was never sent, so that the server sees the gap."""
+        self._seqs[name] = self._seqs.get(name, 0) + 1
 
     def match(self, reply: Message) -> Pending | None:
         """The unanswered request that this reply is for. It stays unanswered if it should be sent again."""
@@ -117,7 +115,7 @@ class InFlight:
                 self._drop(other)
             if followers:
                 text += f" (the {len(followers)} sent to {name} after it were not taken either)"
-            elif reply["error"] not in _PASSING:
+            elif reply["error"] not in _PASSING and self._seqs[name] == seq:
                 self._seqs[name] = seq - 1
         raise ServiceError(reply["error"], text)
 
@@ -135,16 +133,16 @@ class InFlight:
                 request.ids.append(message["id"])
                 self._by_id[message["id"]] = request
                 send(request, frame)
-        self._patience *= 2
+        self.patience *= 2
         self._resent_at = time.monotonic()
-        self.resend_at = self._resent_at + self._patience
+        self.resend_at = self._resent_at + self.patience
 
     def may_resend(self, now: float) -> bool:
-        return now >= self._resent_at + self._patience
+        return now >= self._resent_at + self.patience
 
     def note_progress(self) -> None:
-        self._patience = FIRST_RESEND_SECONDS + self.bytes / _SLOWEST_BYTES_A_SECOND
-        self.resend_at = time.monotonic() + self._patience
+        self.patience = FIRST_RESEND_SECONDS + self.bytes / _SLOWEST_BYTES_A_SECOND
+        self.resend_at = time.monotonic() + self.patience
 
     def in_doubt(self) -> int:
         """How many changes may or may not have been taken."""

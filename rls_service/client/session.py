@@ -4,8 +4,10 @@
 meet only here.
 """
 
+import contextlib
 import os
 import time
+from collections.abc import Iterator
 
 import msgpack
 import zmq
@@ -13,7 +15,7 @@ from zmq.backend import Socket
 
 from rls_service.client.connecting import Connector
 from rls_service.client.plans import Message, Plan
-from rls_service.client.resending import FIRST_RESEND_SECONDS, InFlight, Pending
+from rls_service.client.resending import InFlight, Pending
 from rls_service.client.routing import Routes
 from rls_service.protocol import SMALL_MESSAGE_BYTES, Code, ServiceError
 from rls_service.protocol.keys import KeySource
@@ -48,69 +50,61 @@ class Session:
 
     def abandon(self) -> None:
         """Give up on all that is in flight."""
-        if not self._closed:
-            self._forget()
-            self.routes.reconnect()
-            if self.routes.look_up():  # A timeout may be too short for any resend.
-                self._follow_routes()
+        self._forget()
+        self._start_afresh()
 
     def call(self, message: Message, numbered: bool = False) -> Plan[Message]:
         """Send one request after those in flight are answered, and return its reply."""
         if self.in_flight.waiting:
             self._check_usable()
-        while self.in_flight.waiting:
-            yield from self.next_reply()
-        yield from self.submit(message, numbered)
-        return (yield from self.next_reply())[1]
+        try:
+            while self.in_flight.waiting:
+                yield from self.next_reply()
+            yield from self.submit(message, numbered)
+            return (yield from self.next_reply())[1]
+        except BaseException:
+            if self.in_flight.waiting:  # Timed out or cancelled: it must not be delivered later.
+                self.abandon()
+            raise
 
     def submit(self, message: Message, numbered: bool = False) -> Plan[None]:
         self._check_usable()
         frame = self.in_flight.frame(message, numbered)
-        size = len(frame)
-        if size > SMALL_MESSAGE_BYTES - 16 and size + 16 > (yield from self.message_limit()):
-            # The server would drop the connection without a word.
-            raise ServiceError(
-                Code.LIMIT,
-                f"this request has {size} bytes, and limits.message_bytes is {self._message_limit}",
-            )
-        self._send(self.in_flight.add(message, size, numbered), frame)
+        if len(frame) > SMALL_MESSAGE_BYTES - 16:
+            if self._message_limit is None:
+                with self.before_sending(message["name"] if numbered else None):
+                    yield from self.message_limit()
+                frame = self.in_flight.frame(message, numbered)  # Its seq may have moved on meanwhile.
+            if len(frame) + 16 > (limit := (yield from self.message_limit())):
+                # The server would drop the connection without a word.
+                text = f"this request has {len(frame)} bytes, and limits.message_bytes is {limit}"
+                raise ServiceError(Code.LIMIT, text)
+        self._send(self.in_flight.add(message, len(frame), numbered), frame)
 
-    def aside(self, message: Message) -> Plan[Message]:
-        """Like `call`, but the replies to what is in flight are kept for whoever is collecting them."""
-        earlier = []
-        while self.in_flight.waiting:
-            earlier.append((yield from self.next_reply()))
-        answer = yield from self.call(message)
-        for sent, reply in earlier:
-            self.in_flight.put_back(sent, reply, self.routes.direct)
-        return answer
-
-    def find_route(self) -> Plan[None]:
-        """Wait a moment for a first reply, or a sample could lie at the wrong shard until the next call."""
-        self.route_known, request = True, self.in_flight.waiting[0]
-        deadline = time.monotonic() + min(self.timeout, FIRST_RESEND_SECONDS)
-        while request.reply is None and (left := deadline - time.monotonic()) > 0:
-            if (frame := (yield request.socket, left)) is not None:
-                self._accept(frame)
+    @contextlib.contextmanager
+    def before_sending(self, name: str | None) -> Iterator[None]:
+        """Around a wait that a sample for `name` is held up by. If it never ends, the sample is a gap."""
+        try:
+            yield
+        except (TimeoutError, GeneratorExit, KeyboardInterrupt):
+            if name is not None:
+                self.in_flight.skip(name)
+            raise
 
     def message_limit(self) -> Plan[int]:
         if self._message_limit is None:
-            self._message_limit = (yield from self.aside({"op": "info"}))["limits"]["message_bytes"]
+            self._message_limit = (yield from self.call({"op": "info"}))["limits"]["message_bytes"]
         return self._message_limit
 
     def next_reply(self) -> Plan[tuple[Message, Message]]:
-        """The oldest request in flight and its reply. Raises ServiceError or TimeoutError."""
+        """The oldest request in flight and its reply. Raises ServiceError, or TimeoutError and keeps it."""
         in_flight = self.in_flight
         request = in_flight.waiting[0]
         if request.reply is None:
             now = time.monotonic()
             deadline = now + self.timeout
             while request.reply is None:
-                try:
-                    frame = yield request.socket, max(0.0, min(deadline, in_flight.resend_at) - now)
-                except BaseException:  # Interrupted or cancelled: the next call must not get this reply.
-                    self.abandon()
-                    raise
+                frame = yield request.socket, max(0.0, min(deadline, in_flight.resend_at) - now)
                 if frame is not None:
                     self._accept(frame)
                     if request.reply is not None:
@@ -130,9 +124,8 @@ class Session:
         return bool(waiting) and waiting[0].reply is not None
 
     def timed_out(self) -> TimeoutError:
-        waiting, unknown = self.in_flight.waiting, self.in_flight.in_doubt()
+        waiting = self.in_flight.waiting
         silent = self.routes.describe(waiting[0].message) if waiting else self.endpoint
-        self.abandon()
         return TimeoutError(
             f"no reply from {silent} in {self.timeout:g} s: check that the server is running, and "
             + (
@@ -140,7 +133,6 @@ class Session:
                 if self.connector.has_keys
                 else "whether it requires keys"
             )
-            + (f" ({unknown} sent before may or may not have been taken)" if unknown > 1 else "")
         )
 
     def _check_usable(self) -> None:
@@ -154,7 +146,6 @@ class Session:
         self._message_limit = None
         self.in_flight = InFlight()
         self.routes = Routes(self.endpoint, self.connector.connect)
-        self.route_known = False
 
     def _forget(self) -> None:
         self.in_flight.forget()
@@ -184,7 +175,7 @@ class Session:
     def _on_silence(self) -> None:
         in_flight = self.in_flight
         if not self.routes.shards:
-            in_flight.resend(self._send)
+            self._resend()
             return
         # A shard may have moved, so look for that far more often than a resend is due.
         self._read_arrived()
@@ -193,8 +184,23 @@ class Session:
         now = time.monotonic()
         if in_flight.waiting[0].reply is None:
             if in_flight.may_resend(now):
-                in_flight.resend(self._send)
+                self._resend()
             in_flight.resend_at = now + _LOOK_UP_CHECK_SECONDS
+
+    def _resend(self) -> None:
+        # Calls that are cancelled never time out, however long the silence that they add up to.
+        if self.in_flight.patience > self.timeout:
+            self._start_afresh()
+        else:
+            self.in_flight.resend(self._send)
+
+    def _start_afresh(self) -> None:
+        """Drop what the sockets have queued, and send only what is still in flight."""
+        if not (self._closed or self.is_inherited()):
+            self._read_arrived()
+            self.routes.reconnect()
+            self.routes.look_up()  # A timeout may be too short for any resend.
+            self._follow_routes()
 
     def _follow_routes(self) -> None:
         self.in_flight.resend(self._send)
