@@ -1,15 +1,14 @@
 """Following estimates: joining, noticing gaps, restarts and silence. Both subscribers get this."""
 
 import math
-import secrets
+import os
 import time
 from collections import deque
-from typing import Any
 
 import msgpack
-import zmq
 
 from rls_service.client.gathering import pages, shards_with
+from rls_service.client.listening import Listener
 from rls_service.client.plans import Message, Plan, method
 from rls_service.client.routing import ForShard
 from rls_service.client.session import Session
@@ -47,14 +46,14 @@ class Following:
         self._topics = [_topic(name) for name in names] or [""]
         self._session = Session(endpoint, timeout, key, server_key)
         self._newest, self._fixed_publish = newest, publish
-        self._socket: Any = None
-        self._publishers: dict[int | None, str] = {}  # By shard, or under None on a single server.
+        self._listener, self._process = Listener(self._session, self._topics), os.getpid()
+        self._is_joined = self._is_closed = False
         self._instance = ""
-        self._seniority: dict[str, int] = {}  # Instances, numbered as they became known.
+        self._seniority: dict[str, float] = {}  # By instance, when it was last known to be the newest.
         self._last: dict[str, tuple[str, int]] = {}  # By name, the instance and counter last handed out.
         self._ready: deque[Message] = deque()
         self._since_catching_up = 0
-        self._heard = self._pinged = self._shards_due = time.monotonic()
+        self._heard = self._pinged = self._asked = self._shards_due = time.monotonic()
         self._start()
 
     def _start(self) -> None:
@@ -76,9 +75,9 @@ class Following:
         yield from ()
 
     def _release(self) -> None:
+        self._is_closed = True
         self._session.close()
-        if self._socket is not None:
-            self._socket.close()
+        self._listener.close()
 
     def _next(self) -> Plan[Published]:
         estimate = yield from self._receive(math.inf)
@@ -87,46 +86,41 @@ class Following:
 
     def _join(self) -> Plan[None]:
         """Subscribe, and return when the server has seen that: nothing published later is missed."""
-        session = self._session
+        session, listener = self._session, self._listener
+        self._asked = time.monotonic()
         self._follow((yield from session.call({"op": "info"})))
-        marker = "~" + secrets.token_hex(8)  # Subscriptions go out in order, and this one sorts last.
-        self._socket.subscribe(marker)
         deadline = time.monotonic() + session.timeout
-        for shard, publish in self._publishers.items():
-            while not (yield from session.call(ForShard(shard, op="subscribed", topic=marker)))["subscribed"]:
+        for shard in listener.publishers:
+            while not (yield from session.call(listener.question(shard)))["subscribed"]:
                 if time.monotonic() > deadline:
-                    raise TimeoutError(
-                        f"{session.endpoint} answers, but {publish}, where it publishes, does not"
-                    )
-                self._keep((yield self._socket, _JOIN_CHECK_SECONDS))
-        self._socket.unsubscribe(marker)
-        self._heard = time.monotonic()
+                    raise listener.unreachable(shard)
+                self._keep((yield listener.socket, _JOIN_CHECK_SECONDS))
+        self._heard, self._is_joined = time.monotonic(), True
+
+    def _join_anew(self) -> Plan[None]:
+        """After a join that failed, or in a forked child, where the parent's socket is dead."""
+        self._listener.close()
+        self._listener, self._process = Listener(self._session, self._topics), os.getpid()
+        self._is_joined = False
+        yield from self._join()
 
     def _follow(self, info: Message) -> None:
-        self._instance = info["instance"]
-        home, before = self._session.endpoint, set(self._publishers.values())
+        self._instance, home = info["instance"], self._session.endpoint
         if self._fixed_publish and "shards" in info:
             raise ValueError(f"{home} has shards, which each publish for themselves: leave publish out")
-        self._publishers = {}
+        publishers = {}
         for shard in shards_with(self._topics, info):
             server = info if shard is None else info["shards"][shard]
-            self._publishers[shard] = self._fixed_publish or reachable(server["publish"], home)
-            self._rank(server["instance"])
-        for publish in set(self._publishers.values()) - before:
-            if self._socket is None:
-                self._socket = self._session.connector.connect(zmq.SUB, publish)
-                for topic in self._topics:
-                    self._socket.subscribe(topic)
-            else:
-                self._socket.connect(publish)
-        for publish in before - set(self._publishers.values()):
-            self._socket.disconnect(publish)
+            publishers[shard or 0] = self._fixed_publish or reachable(server["publish"], home)
+            # It is newer than any that was heard before the question, even one that no answer ever named.
+            self._seniority[server["instance"]] = max(self._asked, self._seniority.get(server["instance"], 0))
+        self._listener.follow(publishers)
 
     def _receive(self, timeout: float) -> Plan[Published | None]:
-        if self._socket is None:
-            yield from self._join()
-        elif self._socket.closed:
+        if self._is_closed:
             raise ValueError("this subscriber is closed")
+        if not self._is_joined or self._process != os.getpid():
+            yield from self._join_anew()
         deadline = time.monotonic() + timeout
         while True:
             if not self._ready:
@@ -138,7 +132,7 @@ class Following:
                 check = now + _PING_CHECK_SECONDS if pinging else self._heard + _PING_SECONDS
                 if self._session.routes.shards:
                     check = self._shards_due
-                if not self._keep((yield self._socket, max(0.0, min(deadline, check) - now))):
+                if not self._keep((yield self._listener.socket, max(0.0, min(deadline, check) - now))):
                     yield from self._check_on_server()
                     if not self._ready and time.monotonic() >= deadline:
                         return None
@@ -151,7 +145,7 @@ class Following:
     def _keep(self, topic: bytes | None) -> bool:
         if topic is None:
             return False
-        self._ready.append(msgpack.unpackb(self._socket.recv()))
+        self._ready.append(msgpack.unpackb(self._listener.socket.recv()))
         self._since_catching_up += 1
         self._heard = time.monotonic()
         return True
@@ -160,6 +154,8 @@ class Following:
         name, instance, counter = message["name"], message["instance"], message["counter"]
         last_instance, last_counter = self._last.get(name) or (instance, counter - 1)
         restarted = instance != last_instance
+        if name not in self._last:
+            self._rank(instance)
         if not restarted and counter <= last_counter:
             return None  # A repeat for another subscriber, or overtaken by catching up.
         if restarted and self._rank(last_instance) > self._rank(instance):
@@ -169,12 +165,12 @@ class Following:
             del self._last[name]
         return read_published(message, max(0, counter - 1 - (0 if restarted else last_counter)), restarted)
 
-    def _rank(self, instance: str) -> int:
-        return self._seniority.setdefault(instance, len(self._seniority))
+    def _rank(self, instance: str) -> float:
+        return self._seniority.setdefault(instance, time.monotonic())
 
     def _skip_overtaken(self) -> Plan[None]:
         count = 0
-        while count < _MOST_TO_SKIP and self._keep((yield self._socket, 0.0)):
+        while count < _MOST_TO_SKIP and self._keep((yield self._listener.socket, 0.0)):
             count += 1
         if count >= _MAY_HAVE_OVERFLOWED:
             yield from self._catch_up()
@@ -200,16 +196,13 @@ class Following:
             return
         if not session.in_flight.waiting:
             if now >= self._heard + _PING_SECONDS:
-                self._pinged = now
-                yield from session.submit({"op": "info"})
+                yield from self._ping(now)
         elif session.has_reply():
             self._heard, instance = now, self._instance
-            sent, reply = yield from session.next_reply()
-            if sent["op"] == "info":
-                self._follow(reply)
-            if instance != self._instance or self._since_catching_up >= _MAY_HAVE_OVERFLOWED:
-                while self._keep((yield self._socket, 0.0)) and len(self._ready) < _MOST_TO_SKIP:
-                    pass
+            if (yield from self._take_answer()) and (
+                instance != self._instance or self._since_catching_up >= _MAY_HAVE_OVERFLOWED
+            ):
+                self._drain()
                 if not self._ready:
                     yield from self._catch_up()
         elif now > max(self._pinged, self._heard) + session.timeout:
@@ -219,26 +212,42 @@ class Following:
         """Ping also while estimates flow, since they may all be from the other shards."""
         session = self._session
         if not session.in_flight.waiting:
-            self._pinged = now
-            yield from session.submit({"op": "info"})
-            for shard in self._publishers:
-                yield from session.submit(ForShard(shard, op="subscribed", topic=""))
+            yield from self._ping(now)
         else:  # Nothing was resent while nobody was reading, so that time is not the shard's fault.
             self._pinged += max(0.0, now - self._shards_due - _PING_SECONDS)
         while session.has_reply():
-            sent, reply = yield from session.next_reply()
-            if sent["op"] == "info":
-                self._follow(reply)  # A shard repeats its estimates to a subscriber that connects anew.
-                if (
-                    self._since_catching_up >= _MAY_HAVE_OVERFLOWED
-                    and now >= self._heard + _PING_SECONDS
-                    and not is_readable(self._socket)
-                ):
-                    yield from self._catch_up()
+            # A shard repeats its estimates to a subscriber that connects anew.
+            if (
+                (yield from self._take_answer())
+                and self._since_catching_up >= _MAY_HAVE_OVERFLOWED
+                and now >= self._heard + _PING_SECONDS
+                and not is_readable(self._listener.socket)
+            ):
+                yield from self._catch_up()
         pinging = bool(session.in_flight.waiting)
         self._shards_due = time.monotonic() + (_PING_CHECK_SECONDS if pinging else _PING_SECONDS)
         if pinging and now > self._pinged + session.timeout:
             raise self._lost()
+
+    def _ping(self, now: float) -> Plan[None]:
+        self._pinged = self._asked = now
+        yield from self._session.submit({"op": "info"})
+        for shard in self._listener.publishers:
+            yield from self._session.submit(self._listener.question(shard))
+
+    def _take_answer(self) -> Plan[bool]:
+        """Act on one answer to a ping. True if it was `info`."""
+        sent, reply = yield from self._session.next_reply()
+        if isinstance(sent, ForShard):
+            self._listener.take_answer(sent.shard or 0, reply["subscribed"], self._drain)
+            return False
+        self._follow(reply)
+        return True
+
+    def _drain(self) -> None:
+        socket = self._listener.socket
+        while len(self._ready) < _MOST_TO_SKIP and is_readable(socket):
+            self._keep(socket.recv())
 
     def _lost(self) -> TimeoutError:
         error = self._session.timed_out()
