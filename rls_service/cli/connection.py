@@ -20,6 +20,11 @@ Key = Annotated[str | None, _option("FILE", "This client's .key_secret file.", "
 ServerKey = Annotated[str | None, _option("FILE", "The server's .key file.", "SERVER_KEY")]
 Timeout = Annotated[float, _option("SECONDS", "How long to wait for the server. Default: 10.", "TIMEOUT")]
 
+Publish = Annotated[
+    str | None,
+    _option("ENDPOINT", "Where to subscribe, if not where the server says: a remapped port.", "PUBLISH"),
+]
+
 
 @dataclass(frozen=True)
 class Connection:
@@ -33,7 +38,7 @@ class Connection:
 
         return Client(self.connect, self.timeout, key=self.key, server_key=self.server_key)
 
-    def subscriber(self, *names: str, newest: bool) -> "Subscriber":
+    def subscriber(self, *names: str, newest: bool, publish: str | None) -> "Subscriber":
         from rls_service.client import Subscriber
 
         return Subscriber(
@@ -41,6 +46,7 @@ class Connection:
             *names,
             newest=newest,
             timeout=self.timeout,
+            publish=publish,
             key=self.key,
             server_key=self.server_key,
         )

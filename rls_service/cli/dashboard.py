@@ -10,13 +10,14 @@ from typer import Option
 
 from rls_service.protocol import DEFAULT_ENDPOINT
 
-from .connection import Connect, Key, ServerKey
+from .connection import Connect, Key, Publish, ServerKey
 from .display import start_log
 from .options import option
 
 
 def dashboard(
     connect: Connect = DEFAULT_ENDPOINT,
+    publish: Publish = None,
     port: Annotated[
         int, Option("--port", metavar="PORT", min=0, max=65535, help="The page's port; 0 picks a free one.")
     ] = 5780,
@@ -39,7 +40,7 @@ def dashboard(
     from rls_service.dashboard.web import serve
 
     start_log()
-    monitor = Monitor(connect, timeout, key, server_key)
+    monitor = Monitor(connect, timeout, key, server_key, publish)
     run_until_stopped(
         serve(monitor, lambda url: announce(url, open_browser), host, port, allow_host or (), insecure)
     )

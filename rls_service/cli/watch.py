@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .connection import Connection
+from .connection import Connection, Publish
 from .display import print_json, say, status_text
 from .options import option
 
@@ -30,6 +30,7 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON lines in a terminal too.")] = False,
     newest: Annotated[bool, typer.Option("--newest", help="Skip what a slow reader has missed.")] = False,
     count: Annotated[int | None, option("N", "Print this many JSON lines, then stop.")] = None,
+    publish: Publish = None,
     *,
     server: Connection,
 ) -> None:
@@ -39,7 +40,7 @@ def watch(
     if count is not None and count < 1:
         raise ValueError(f"--count must be at least 1, not {count}")
     is_live = sys.stdout.isatty() and not (as_json or count or Console().is_dumb_terminal)
-    with server.subscriber(*names or (), newest=newest or is_live) as subscriber:
+    with server.subscriber(*names or (), newest=newest or is_live, publish=publish) as subscriber:
         with server.client() as client:
             exact = [name for name in names or () if not name.endswith((".", "*", "/"))]
             say([f"there is no {name} yet: waiting for it" for name in exact if not client.list(f"{name}/")])

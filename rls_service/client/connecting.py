@@ -6,6 +6,11 @@ from rls_service.protocol import keys
 from rls_service.protocol.endpoints import keep_alive, split_tcp
 
 
+def check_connectable(endpoint: str) -> None:
+    if not endpoint.startswith("ipc://") and not split_tcp(endpoint)[1]:
+        raise ValueError(f"{endpoint} needs a port")
+
+
 class Connector:
     def __init__(self, key: keys.KeySource | None, server_key: keys.KeySource | None) -> None:
         if (key is None) != (server_key is None):
@@ -19,8 +24,7 @@ class Connector:
         return self._keys is not None
 
     def connect(self, kind: int, endpoint: str) -> zmq.Socket:
-        if not endpoint.startswith("ipc://") and not split_tcp(endpoint)[1]:
-            raise ValueError(f"{endpoint} needs a port")
+        check_connectable(endpoint)
         socket: zmq.Socket = zmq.Context.instance().socket(kind)
         socket.linger, socket.ipv6 = 0, "[" in endpoint
         socket.sndhwm = 0  # The window of requests bounds it, and a send must never block.

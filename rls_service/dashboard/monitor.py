@@ -11,6 +11,7 @@ from time import monotonic
 from typing import Any
 
 from rls_service.client import AsyncClient, Published, ServiceError, Subscriber
+from rls_service.client.connecting import check_connectable
 from rls_service.dashboard.fleet import Fleet
 from rls_service.dashboard.follower import Follower
 from rls_service.protocol.keys import KeySource
@@ -57,8 +58,11 @@ class Monitor:
         timeout: float = 2.0,
         key: KeySource | None = None,
         server_key: KeySource | None = None,
+        publish: str | None = None,
     ) -> None:
-        self.endpoint = endpoint
+        if publish is not None:
+            check_connectable(publish)  # Or the mistake would show only when an estimator is chosen.
+        self.endpoint, self._publish = endpoint, publish
         self.fleet = Fleet()
         self.problem: str | None = None  # Why the server can't be read now.
         self.answered_at: float | None = None
@@ -129,9 +133,7 @@ class Monitor:
         interest = self._interests[name]
         while True:
             try:
-                # A name that ends in "." would select a family, but not with a slash.
-                joining = asyncio.to_thread(Subscriber, self.endpoint, name + "/", **self._options)
-                with await joining as subscriber:
+                with await asyncio.to_thread(self._subscribe, name) as subscriber:
                     async with (
                         AsyncClient(self.endpoint, **self._options) as client,
                         asyncio.TaskGroup() as tasks,
@@ -146,6 +148,13 @@ class Monitor:
                 log.exception("following %s failed", name)
                 self.faults[name] = f"a fault in the dashboard: {errors.exceptions[0]!r}"
             await asyncio.sleep(_RETRY_SECONDS)
+
+    def _subscribe(self, name: str) -> Subscriber:
+        try:
+            # A name that ends in "." would select a family, but not with a slash.
+            return Subscriber(self.endpoint, name + "/", publish=self._publish, **self._options)
+        except ValueError as error:  # Such as --publish for shards: the page shows it.
+            raise OSError(error) from None
 
     async def _refresh(self, client: AsyncClient, name: str, follower: Follower | None) -> Follower:
         """A bank is described only for the members on show, or it would hold up the server."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import ipaddress
-import mimetypes
 from collections.abc import Callable, Collection
 from time import monotonic
 from typing import Any
@@ -26,6 +25,8 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
 }
+# Not from `mimetypes`: Windows' registry often calls .js plain text, which a browser then refuses to run.
+_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".json": "application/json"}
 _encode = msgspec.json.Encoder(enc_hook=lambda array: array.tolist()).encode
 
 
@@ -70,7 +71,7 @@ class _Asset(_Guarded):
         name = name or "index.html"
         if name not in self.settings["assets"]:
             raise HTTPError(404)
-        self.set_header("Content-Type", f"{mimetypes.types_map[name[name.rindex('.') :]]}; charset=utf-8")
+        self.set_header("Content-Type", f"{_TYPES[name[name.rindex('.') :]]}; charset=utf-8")
         self.write(self.settings["assets"][name])
 
 

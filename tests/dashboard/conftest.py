@@ -1,5 +1,7 @@
 import pytest
 
+from tests.windows import proactor  # noqa: F401
+
 
 @pytest.fixture
 def start_dashboard():

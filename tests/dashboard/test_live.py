@@ -189,3 +189,20 @@ def test_a_bank_without_samples_shows_its_frozen_members(client, dashboard):
     client.create("pack", SPEC | {"count": 5})
     client.freeze("pack", members=[2])
     assert [2, "frozen"] in dashboard.detail("pack")["bank"]["troubled"]
+
+
+@pytest.mark.usefixtures("proactor")
+def test_it_works_on_the_default_event_loop_of_windows(server, client, start_dashboard):
+    client.create("motor", SPEC)
+    dashboard = start_dashboard(server.endpoint)
+    dashboard.detail("motor")
+    theta = client.run("motor", *regression(300)).theta.tolist()
+    dashboard.detail("motor", lambda detail: values(detail) == theta and highest(detail) > 0)
+
+
+def test_it_can_be_told_where_to_subscribe(server, client, start_dashboard):
+    client.create("motor", SPEC)
+    published, server.publish_endpoint = server.publish_endpoint, free_endpoint()
+    misled = start_dashboard(server.endpoint)
+    wait_until(lambda: "where it publishes" in (misled.state(name="motor")["fault"] or ""))
+    start_dashboard(server.endpoint, publish=published).detail("motor")

@@ -1,0 +1,1 @@
+from tests.windows import proactor  # noqa: F401
