@@ -136,6 +136,33 @@ def lost_head():
     return {"until the last shard ends": round(seconds, 1)}
 
 
+def neighbours():
+    """Living beside Ray: its ports, its workers' priority, and a node that joins later."""
+    ray, nodes = start_ray(
+        HEAD, gcs_server_port=6379, num_cpus=4, min_worker_port=10002, max_worker_port=10999
+    )
+    assert "shard 313's publisher would listen on port 6379" in bring_up(ray, 400, "--cpus", 0.01, status=1)
+    assert "port 10500, which is Ray's (workers)" in bring_up(ray, 2, "--metrics", 10500, status=1)
+    assert not (Path.home() / "state").exists()
+    bring_up(ray, 2)
+    ray.add_node(node_ip_address=WORKERS[0], num_cpus=8)
+    with Client(ENDPOINT, 120) as client:
+        load, times = Load(client), {}
+        for index, shard in enumerate(shards(ray)):
+            times[index] = recovery_seconds(load, lambda pid=shard["pid"]: os.kill(pid, signal.SIGKILL))
+    parts = json.loads(command(ray, "status", "--json"))
+    assert {part["node"] for part in parts} == {HEAD}
+    pids = [part["pid"] for part in parts] + [parent_of(part["pid"]) for part in parts[1:]]
+    assert {rank_of(pid) for pid in pids} == {rank_of(raylet_of(nodes[HEAD]).pid)}, list(map(rank_of, pids))
+    command(ray, "down")
+    return times
+
+
+def rank_of(pid):
+    """How readily Linux makes a process wait, and kills it for memory."""
+    return os.getpriority(os.PRIO_PROCESS, pid), int(Path(f"/proc/{pid}/oom_score_adj").read_text())
+
+
 def raylet_of(node):
     return node.all_processes["raylet"][0].process
 
@@ -155,14 +182,15 @@ def stat_of(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
 
 
-def start_ray(*addresses):
+def start_ray(*addresses, **options):
     """The first is the head. Every node is shut down when this program ends."""
     from ray.cluster_utils import Cluster
 
     ray = Cluster()
-    return ray, {each: ray.add_node(node_ip_address=each, include_dashboard=False) for each in addresses}
+    options["include_dashboard"] = False
+    return ray, {each: ray.add_node(node_ip_address=each, **options) for each in addresses}
 
 
 if __name__ == "__main__":
     isolated.check_inside()
-    print(json.dumps({"faults": faults, "lost_head": lost_head}[sys.argv[1]]()))
+    print(json.dumps({"faults": faults, "lost_head": lost_head, "neighbours": neighbours}[sys.argv[1]]()))

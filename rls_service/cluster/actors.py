@@ -15,11 +15,13 @@ import ray
 from rls_service.cluster.directory import Directory
 from rls_service.cluster.layout import ServiceRun
 from rls_service.cluster.process import RETRY_SECONDS, Order, ShardProcess
+from rls_service.cluster.ray_node import keep_memory_rank
 from rls_service.server.storage.store import lock_folder
 
 
 class ShardKeeper:
     def __init__(self, run: ServiceRun, index: int, discard: tuple[str, ...], on_node_address: bool) -> None:
+        keep_memory_rank()  # The shard's process inherits it.
         host = ray.util.get_node_ip_address()
         host = f"[{host}]" if ":" in host else host
         restarted = ray.get_runtime_context().was_current_actor_reconstructed
@@ -46,6 +48,7 @@ class ShardKeeper:
 
 class DirectoryKeeper:
     def __init__(self, run: ServiceRun) -> None:
+        keep_memory_rank()
         self._endpoint: str | None = None
         self._problem: str | None = None
         self._stopping = threading.Event()

@@ -15,7 +15,9 @@ except ImportError:
 
 from rls_service.cluster.actors import DirectoryKeeper, ShardKeeper
 from rls_service.cluster.directory import Directory
+from rls_service.cluster.ray_node import KEEP_PRIORITY, taken_ports
 from rls_service.cluster.reshard import begin_run, check_count
+from rls_service.cluster.settings import ports_of
 from rls_service.protocol.endpoints import split_tcp
 from rls_service.server import Config
 from rls_service.server.storage.store import lock_folder
@@ -50,6 +52,7 @@ def up(config: Config, count: int, cpus: float, discard: Collection[str], timeou
     config = config.checked()
     config.declared()
     _check_fit(config, count * cpus)
+    _check_ports(config, count)
     lock = lock_folder(Path(config.state))
     try:
         Directory(config).close()  # A wrong address or key is then found before any state moves.
@@ -57,11 +60,15 @@ def up(config: Config, count: int, cpus: float, discard: Collection[str], timeou
     finally:
         os.close(lock)
     try:
-        here = {f"node:{ray.util.get_node_ip_address()}": 0.001}  # Clients know this node's address.
+        here = {f"node:{ray.util.get_node_ip_address()}": 0.0001}  # Clients know this node's address.
         _start(DirectoryKeeper, _DIRECTORY, run, num_cpus=0, resources=here)
+        may_move = not is_local(config.bind) or _has_several_hosts()
+        # On loopback, a shard that restarted on a node that joined later would be out of reach.
+        place = {"scheduling_strategy": "SPREAD"} if may_move else {"resources": here}
         for index in range(count):
-            arguments = (run, index, tuple(discard), not is_local(config.bind) or _has_several_hosts())
-            _start(ShardKeeper, f"shard {index}", *arguments, num_cpus=cpus, scheduling_strategy="SPREAD")
+            _start(
+                ShardKeeper, f"shard {index}", run, index, tuple(discard), may_move, num_cpus=cpus, **place
+            )
         return _wait_until_up(timeout)
     except BaseException:
         down()
@@ -105,12 +112,23 @@ def _check_fit(config: Config, cpus: float) -> None:
         raise ValueError(f"the shards ask for {cpus:g} CPUs, and Ray has {total:g}")
 
 
+def _check_ports(config: Config, count: int) -> None:
+    ours, rays = ports_of(config, count), taken_ports()
+    if clashes := ours.keys() & rays.keys():
+        port = min(clashes)
+        raise ValueError(
+            f"{ours[port]} would listen on port {port}, which is Ray's ({rays[port]}): choose other ports. "
+            f"{count} shards take the {2 * count + 2} from --bind on"
+        )
+
+
 def _has_several_hosts() -> bool:
     return len({node["NodeManagerAddress"] for node in ray.nodes() if node["Alive"]}) > 1
 
 
 def _start(keeper: type, name: str, *arguments: Any, **options: Any) -> None:
-    ray.remote(keeper).options(name=name, lifetime="detached", max_restarts=-1, **options).remote(*arguments)
+    options |= {"name": name, "lifetime": "detached", "max_restarts": -1, "runtime_env": KEEP_PRIORITY}
+    ray.remote(keeper).options(**options).remote(*arguments)
 
 
 def _actors() -> dict[str, Any]:

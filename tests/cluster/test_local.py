@@ -16,7 +16,7 @@ from rls_service.cli import main
 from rls_service.client import AsyncClient, AsyncSubscriber, Client, ServiceError, Subscriber
 from rls_service.cluster.layout import ServiceRun, generations, read
 from rls_service.cluster.process import Order, ShardProcess
-from rls_service.cluster.settings import for_shard
+from rls_service.cluster.settings import for_shard, ports_of
 from rls_service.protocol import keys
 from rls_service.protocol.shards import shard_of
 from rls_service.server import Config
@@ -53,6 +53,13 @@ def test_each_shard_has_its_own_ports_and_names():
     second = for_shard(config, 1, 2, "10.0.0.7")
     assert (second.bind, second.metrics) == ("tcp://10.0.0.7:5754", "127.0.0.1:9751")
     assert list(second.estimators) == [ON[1]]
+    assert sorted(ports_of(config, 2)) == [5750, 5752, 5753, 5754, 5755, 9750, 9751]
+    assert sorted(ports_of(Config(publish="tcp://127.0.0.1:7000"), 2)) == [5750, 5752, 5754, 7002, 7004]
+
+
+@pytest.mark.parametrize(("given", "used"), [("10.0.0.1", "10.0.0.7"), ("0.0.0.0", "0.0.0.0")])
+def test_metrics_move_with_a_shard(given, used):
+    assert for_shard(Config(metrics=f"{given}:9750"), 1, 2, "10.0.0.7").metrics == f"{used}:9751"
 
 
 @pytest.mark.parametrize("kind", [zmq.DEALER, zmq.REQ])

@@ -12,7 +12,7 @@ from rls_service.cli import main
 
 @pytest.mark.cluster
 @pytest.mark.timeout(660)
-@pytest.mark.parametrize("trial", ["faults", "lost_head"])
+@pytest.mark.parametrize("trial", ["faults", "lost_head", "neighbours"])
 def test_estimates_equal_an_uninterrupted_runs(trial, capsys):
     if reason := isolated.obstacle():
         (pytest.fail if os.environ.get("RLS_REQUIRE_CLUSTER") else pytest.skip)(reason)
