@@ -4,11 +4,7 @@ ARG BASE=docker.io/library/python:3.13-slim
 FROM ${BASE} AS build
 COPY pyproject.toml README.md /source/
 COPY rls_service /source/rls_service
-# polars, a quarter of the size, only reads files for `fit` and `replay`.
-RUN python3 -m venv /opt/rls-service \
-    && /opt/rls-service/bin/pip install --no-cache-dir /source \
-    && /opt/rls-service/bin/pip uninstall --yes pip setuptools $(/opt/rls-service/bin/pip freeze | grep -o "^polars[^=]*") \
-    && find /opt/rls-service -type d -name tests -prune -exec rm -r {} +
+RUN python3 -m venv /opt/rls-service && /opt/rls-service/bin/pip install --no-cache-dir /source
 
 FROM ${BASE}
 COPY --from=build /opt/rls-service /opt/rls-service
