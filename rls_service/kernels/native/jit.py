@@ -10,12 +10,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from numba import config, njit
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.extending import overload
 
 from . import interpreted
+from .cache_file import CacheFile
 
 INTERPRETED = bool(config.DISABLE_JIT)  # type: ignore[attr-defined]
 
@@ -68,28 +69,20 @@ def if_pinned(setting: str, stage: Callable[[Any], int]) -> Callable[[Any], int]
     return optional
 
 
-@functools.cache
-def _sources_digest() -> bytes:
-    """numba notices only changes to a function's own file, and would serve stale code for the rest."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).digest()
-
-
 class _Cache(FunctionCache):
     def __init__(self, function: Any, variant: object) -> None:
         super().__init__(function)
-        # With an index for each variant, processes that compile at once can't mix up their files.
+        # With a file for each variant, processes that compile at once can't mix them up.
         suffix = hashlib.sha256(repr(variant).encode()).hexdigest()[:16]
-        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{suffix}"
-        self._cache_file = IndexDataCacheFile(self._cache_path, name, _sources_digest())
+        name = f"{function.__module__.rpartition('.')[2]}.{function.__name__}-{suffix}.code"
+        self._cache_file: Any = CacheFile(Path(self._cache_path, name))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
             # The public method first loads all of numba's implementations, which finished code doesn't need.
             found = self._load_overload(signature, context)
-        except Exception:  # a truncated file raises whatever unpickling meets
+        except Exception:  # An intact file may still name a class that has since moved.
             found = None
-            self.flush()
         if found is None:
             _announce_compiling()
         return found
