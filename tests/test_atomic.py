@@ -75,3 +75,23 @@ def test_modes_follow_the_umask_except_a_secret_keys(path):
     finally:
         os.umask(before)
     assert [stat.S_IMODE(each.stat().st_mode) for each in written] == [0o664, 0o664, 0o600]
+
+
+@pytest.mark.parametrize(("refusal", "calls"), [(None, ["full"]), (errno.ENOTSUP, ["full", "fsync"])])
+def test_macos_is_asked_to_flush_the_drive(path, monkeypatch, refusal, calls):
+    fcntl, made = pytest.importorskip("fcntl"), []
+
+    def control(_, command):
+        made.append(command)
+        if refusal:
+            failing(refusal)()
+
+    monkeypatch.setattr("sys.platform", "darwin")
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", "full", raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", control)
+    monkeypatch.setattr(os, "fsync", lambda _: made.append("fsync"))
+    atomic.sync(path)
+    assert made == calls
+    refusal = errno.EIO
+    with pytest.raises(OSError, match=os.strerror(errno.EIO)):
+        atomic.sync(path)
