@@ -12,7 +12,7 @@ import numpy as np
 from perf.fault_rig import SPECS, megabytes, samples_for, served, wired
 from rls_service.server import Limits
 from rls_service.server.engine.registry import Registry
-from rls_service.server.storage import records
+from rls_service.server.storage import manifest, records
 from rls_service.server.storage.store import Store
 from rls_service.snapshot import Snapshot
 
@@ -260,10 +260,15 @@ def fuzz_state(folder, count, seed):
                 assert wire.ask(**_sample(name, generator, step % 3), producer="p", seq=step + 1)["ok"]
                 states.append(_state(wire))
     history = [{name: reply["snapshot"] for name, reply in state.items()} for state in states]
-    files = {path: path.read_bytes().rstrip(b"\0") for path in server.state.iterdir() if path.stat().st_size}
+    files = {path: path.read_bytes().rstrip(b"\0") for path in manifest.stored_files(server.state)}
+    sealed = {path: _records_in(path) for path in files if path.name != manifest.NAME}
     for case in range(count):
-        path, resealed = chance.choice(sorted(files)), case % 2
-        damaged = files | {path: (_resealed if resealed else _mangled)(files[path], chance)}
+        resealed = case % 2
+        path = chance.choice(sorted(sealed if resealed else files))
+        data = files[path]
+        damaged = files | {
+            path: _resealed(data, *sealed[path], chance) if resealed else _mangled(data, chance)
+        }
         for each, data in damaged.items():
             each.write_bytes(data)
         recovered = _recover(server.state)
@@ -273,9 +278,13 @@ def fuzz_state(folder, count, seed):
     return f"{count:,} damaged folders ({_tally(outcomes)}); no crash, and no file changed"
 
 
-def _resealed(data, chance):
-    found = list(records.Reader("", data))
-    header, seed = records.new_header()
+def _records_in(path):
+    with records.Reader(path) as reader:
+        return reader.seed, list(reader)
+
+
+def _resealed(data, seed, found, chance):
+    header = data[: records.HEADER_BYTES]
     victim = chance.choice(found) if found else None
     bodies = [_mangled(bytes(r.body), chance) if r is victim else bytes(r.body) for r in found]
     pairs = zip(found, bodies, strict=True)

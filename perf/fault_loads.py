@@ -57,7 +57,7 @@ def kills(folder, count, seed):
             progress()
             time.sleep(chance.uniform(0, 0.2))
             server.kill()
-            in_checkpoint += len(list(server.state.iterdir())) > 3
+            in_checkpoint += len(list(server.state.glob("*-*"))) > 2
             if number % 5 == 4:
                 _kill_while_starting(server, chance.uniform(0.6, 1.1) * start_seconds)
                 starts_killed += 1

@@ -86,16 +86,18 @@ def health(
     *,
     server: Connection,
 ) -> None:
-    """Exit with 0 if the server answers and can store changes."""
+    """Exit with 0 if the server answers and can store changes and checkpoints."""
     with server.client() as client:
         client.info()  # The first reply also waits for the connection.
         start = time.perf_counter()
         info = client.info()
         round_trip = time.perf_counter() - start
+    # A server of 0.1.0 reports only a full disk.
+    problems = info.get("storage_problems") or ["its disk is full"] * info["storage_full"]
     if as_json:
-        print_json({"healthy": not info["storage_full"], "round_trip": round_trip, **info})
-    if info["storage_full"]:
-        raise OSError(f"{server.connect} answers, but refuses changes: its disk is full")
+        print_json({"healthy": not problems, "round_trip": round_trip, **info})
+    if problems:
+        raise OSError(printable(f"{server.connect} answers, but {'; '.join(problems)}"))
     if not as_json:
         print(
             f"healthy: {info['estimators']:,} estimator(s), up {info['uptime']:,.0f} s, "

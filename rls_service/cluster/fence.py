@@ -11,7 +11,13 @@ import shutil
 from pathlib import Path
 
 from rls_service import atomic
-from rls_service.server.storage.records import StateError
+from rls_service.server.storage import space
+from rls_service.server.storage.folder import is_unlocked
+from rls_service.server.storage.manifest import AS_WHEN_COPIED_OVER, stored_files
+from rls_service.server.storage.records import Damaged, StateError
+
+# A file that is there until the earlier folders are removed. Without it, no crash explains them.
+_HEIR = "heir"
 
 
 class Claim:
@@ -19,8 +25,9 @@ class Claim:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        space.make_way(held_state(folder), space.MARGIN_BYTES)
         while True:
-            self._number = max(_numbers(folder), default=0) + 1
+            self._number = max(numbers_in(folder), default=0) + 1
             own = folder / str(self._number)
             try:
                 own.mkdir()
@@ -29,14 +36,18 @@ class Claim:
                 continue
         self.state, self._owner = own / "state", os.fsencode(own / "owner")
         (own / "owner").touch()
-        if max(_numbers(folder)) > self._number:  # That one may have looked before `owner` was there.
+        (own / _HEIR).touch()
+        if max(numbers_in(folder)) > self._number:  # That one may have looked before `owner` was there.
             raise self._lost()
-        earlier = [folder / str(number) for number in _numbers(folder) if number < self._number]
+        earlier = [folder / str(number) for number in numbers_in(folder) if number < self._number]
         for other in earlier:
             (other / "owner").unlink(missing_ok=True)
         self._inherit(earlier)
         for other in earlier:
             shutil.rmtree(other, ignore_errors=True)
+        if _newest_state(earlier) is None:
+            atomic.sync(folder)
+            (own / _HEIR).unlink(missing_ok=True)
 
     def confirm(self) -> None:
         """Raise if there is a successor."""
@@ -51,7 +62,7 @@ class Claim:
             self.confirm()
             source = _newest_state(earlier)
             if source is None:
-                raise StateError(f"{self._folder} has lost its state: restore it from a backup")
+                raise _emptied(self._folder)
             if copy_state(source, draft) and source == _newest_state(earlier):
                 break
         atomic.publish(draft, self.state)
@@ -66,18 +77,37 @@ def first_state(folder: Path) -> Path:
     return folder / "0" / "state"
 
 
-def stored_files(state: Path) -> list[Path]:
-    return sorted([*state.glob("checkpoint-*[0-9]"), *state.glob("log-*[0-9]")])
+def states_in(folder: Path) -> list[Path]:
+    """A shard's copies of its state, the newest last."""
+    states = (folder / str(number) / "state" for number in numbers_in(folder))
+    return list(filter(stored_files, states))
+
+
+def held_state(folder: Path) -> Path:
+    """Where a shard's state is now."""
+    # Twice, since a successor may move it between the listing and the look inside.
+    if not (states := states_in(folder) or states_in(folder)):
+        raise _emptied(folder)
+    *older, newest = states
+    if not newest.with_name(_HEIR).exists() and (strangers := list(filter(stored_files, older))):
+        raise Damaged(f"{strangers[0]} is older than {newest}, {AS_WHEN_COPIED_OVER}")
+    return newest
+
+
+def _emptied(folder: Path) -> Damaged:
+    return Damaged(f"{folder} has lost its state")
 
 
 def copy_state(source: Path, target: Path) -> bool:
     """False if the source changed meanwhile, as when its last owner finishes a checkpoint."""
     shutil.rmtree(target, ignore_errors=True)
     target.mkdir(mode=0o700)
-    files = stored_files(source)
+    files = stored_files(source)  # The manifest first, so that it promises no more than the logs hold.
     try:
         for file in files:
-            if file.name.startswith("checkpoint"):  # It never changes, and can be large.
+            # A checkpoint never changes. The rest is shared only on a full disk, if nobody writes to it.
+            fits = space.free_bytes(target) > file.stat().st_size + space.MARGIN_BYTES
+            if file.name.startswith("checkpoint") or (not fits and is_unlocked(source)):
                 os.link(file, target / file.name)
             else:
                 shutil.copy(file, target)
@@ -91,8 +121,8 @@ def copy_state(source: Path, target: Path) -> bool:
     return files == stored_files(source)
 
 
-def _numbers(folder: Path) -> list[int]:
-    return sorted(int(name) for name in os.listdir(folder) if name.isdigit())
+def numbers_in(folder: Path) -> list[int]:
+    return sorted(int(name) for name in os.listdir(folder) if name.isdigit()) if folder.is_dir() else []
 
 
 def _newest_state(earlier: list[Path]) -> Path | None:

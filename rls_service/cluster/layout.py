@@ -4,6 +4,7 @@ shards-G/           one for each change of the number of shards; the highest G i
   layout.json       the format, and the number of shards
   run.json          the start that may use it now
   map.json          where all the shards are, gathered by the directory
+  replacing         there until the state that this one was made from is removed
   I/E/              shard I in the hands of its E-th process: see `fence`
   I/address.json    where that process listens
 """
@@ -16,15 +17,16 @@ import msgspec
 from rls_service import atomic
 from rls_service.protocol.shards import ShardMap
 from rls_service.server import Config
-from rls_service.server.storage.records import StateError
-from rls_service.server.storage.store import SHARDS_PATTERN
+from rls_service.server.storage import manifest
+from rls_service.server.storage.records import Damaged, NewerFormat, StateError
 
 FORMAT = 1
+REPLACING = "replacing"
 
 T = TypeVar("T")
 
 
-class Manifest(msgspec.Struct):
+class _Layout(msgspec.Struct):
     format: int
     shards: int
 
@@ -72,27 +74,54 @@ class ServiceRun(msgspec.Struct, frozen=True):
         return Path(self.folder, "map.json")
 
 
+def generation(state: Path, number: int) -> Path:
+    return state / manifest.name_of("shards", number)
+
+
 def generations(state: Path) -> list[Path]:
-    return sorted(state.glob(SHARDS_PATTERN))
+    return sorted(state.glob(manifest.SHARDS_PATTERN))
+
+
+def current(state: Path) -> Path | None:
+    """The shards that are the state, or None if it is a single server's."""
+    newest = next(reversed(generations(state)), None)
+    if newest and not (newest / REPLACING).exists() and (others := outdated(state)):
+        raise Damaged(f"{others[0]} is older than {newest.name}, {manifest.AS_WHEN_COPIED_OVER}")
+    return newest
+
+
+def outdated(state: Path) -> list[Path]:
+    """What holds state beside the newest shards."""
+    older = [each for each in generations(state)[:-1] if any(each.glob("*/*/state/*-*[0-9]"))]
+    return [*older, *manifest.stored_files(state)]
+
+
+def write_count(generation: Path, count: int) -> None:
+    write(generation / "layout.json", _Layout(FORMAT, count))
+
+
+def read_count(generation: Path) -> int:
+    if not (path := generation / "layout.json").exists():
+        raise Damaged(f"{path} is missing")
+    found = read(path, _Layout)
+    if found.format > FORMAT:
+        raise NewerFormat(generation, found.format, FORMAT)
+    return found.shards
 
 
 def shard_count(generation: Path) -> int:
-    manifest = read(generation / "layout.json", Manifest)
-    if manifest.format > FORMAT:
-        raise StateError(f"{generation} has format {manifest.format}, and this release reads {FORMAT}")
-    stored = {path.name for path in generation.iterdir() if path.name.isdigit()}
-    if stored != set(map(str, range(manifest.shards))):
-        raise StateError(
-            f"{generation} should hold shards 0 to {manifest.shards - 1}: restore it from a backup"
-        )
-    return manifest.shards
+    """Their number, once each is seen to have a folder."""
+    count = read_count(generation)
+    if {path.name for path in generation.iterdir() if path.name.isdigit()} != set(map(str, range(count))):
+        raise Damaged(f"{generation} should hold shards 0 to {count - 1}")
+    return count
 
 
 def read(path: Path, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(path.read_bytes(), type=kind)
     except msgspec.DecodeError as error:
-        raise StateError(f"{path} is damaged: {error}") from None
+        raise Damaged(f"{path} is damaged: {error}") from None
 
 
 def write(path: Path, value: object) -> None:

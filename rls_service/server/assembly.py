@@ -66,7 +66,6 @@ class Server:
         if config.record is not None:
             self._recorder = Recorder(Path(config.record), self.instance, self.registry)
             on_close(self._recorder.close)
-            log.info("recording to %s", self._recorder.path)
 
         compiler = Compiler(self._waiter.wake)
         on_close(compiler.close)
@@ -75,6 +74,8 @@ class Server:
         journal.keeps_blocks = self._recorder is not None
         self.engine = Engine(self.registry, journal, feed, compiler, self.info)
         self.counters = self.engine.counters
+        if self._store:
+            self._store.lines = self.engine.lines
         self.loop = Loop(self.engine, sockets, self._waiter, self._store, self._recorder)
         self._observe()
 
@@ -128,6 +129,8 @@ class Server:
             "memory_bytes": self.registry.memory_bytes,
             "durability": self.config.durability,
             "storage_full": store is not None and store.log.full,
+            "storage_problems": store.problems() if store else [],
+            "free_bytes": store.free_bytes() if store else None,
             "recording": recorder is not None and not recorder.failed,
             "limits": msgspec.to_builtins(self.config.limits),
         }

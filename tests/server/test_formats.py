@@ -10,6 +10,7 @@ import zmq
 from rls_service.protocol.replies import encode
 from rls_service.server.engine import journal
 from rls_service.server.storage import checkpoint
+from rls_service.server.storage.manifest import Manifest
 
 ZERO, HALF, ONE, THREE, SIX = (bytes.fromhex(x.ljust(16, "0")) for x in ("", "3fe", "3ff", "4008", "4018"))
 
@@ -104,8 +105,20 @@ def test_the_folder_left_by_a_crash_after_that_conversation(start_server, connec
             checkpoint.Saved(name="m", kind=0, number=1, publish_rate=2, t=3, values=b"V"),
             b"\x97\xa9estimator\xa1m\x00\x01\x02\x03\xc4\x01V",
         ),
+        (checkpoint.Names(["m"]), b"\x92\xa5names\x91\xa1m"),
+        (checkpoint.Piece(b"V"), b"\x92\xa5piece\xc4\x01V"),
         (checkpoint.Seqs(False, [("p", "m", 1)]), b"\x93\xa4seqs\xc2\x91\x93\xa1p\xa1m\x01"),
     ],
 )
 def test_the_other_stored_items(stored, packed):
     assert encode(stored) == packed
+
+
+def test_the_manifest():
+    written = Manifest(checkpoint=1, log=2, synced=3, oldest=1, seeds={"log-0000000002": 4}).to_bytes()
+    text = b'{"format":2,"checkpoint":1,"log":2,"synced":3,"oldest":1,"seeds":{"log-0000000002":4}}'
+    assert written[:-9] == text.ljust(502) + b"\n"
+    longest = Manifest(checkpoint=10**9, log=10**9, synced=2**64 - 1, oldest=10**9)
+    for name in ["checkpoint-1000000000", *(f"log-{10**9 + step}" for step in range(20))]:
+        longest = longest.naming(name, 2**32 - 1)
+    assert len(longest.to_bytes()) == 512

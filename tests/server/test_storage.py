@@ -6,26 +6,25 @@ import resource
 import shutil
 import signal
 import struct
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from rigs.disks import contents, flip, overwrite
 from rigs.samples import SPEC, local, regression
 from rigs.servers import PATIENCE, wait_until
 from rls_service import Client, ServiceError
 from rls_service.server import Limits
 from rls_service.server.storage import log
+from rls_service.server.storage.manifest import data_files
 from rls_service.server.storage.records import HEADER_BYTES, Reader, StateError
 
 
 def crash_copy(state, name="crashed"):
     """The folder as a kill at this moment would leave it."""
     return shutil.copytree(state, state.parent / name)
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
 def snapshots(endpoint):
@@ -46,13 +45,8 @@ def crashed(start_server, tmp_path, monkeypatch):
 
 def log_of(folder):
     path = max(folder.glob("log-*"))
-    return path, [HEADER_BYTES] + [record.end for record in Reader(path, path.read_bytes())]
-
-
-def overwrite(path, offset, data):
-    with path.open("r+b") as file:
-        file.seek(offset)
-        file.write(data)
+    with Reader(path) as reader:
+        return path, [HEADER_BYTES] + [record.end for record in reader]
 
 
 def k_after_start(start_server, state):
@@ -115,7 +109,7 @@ def test_checkpoints_under_load_bound_the_folder_and_lose_nothing(start_server, 
             client.delete(name := choose.choice(names))
             client.create(name, SPEC)
     state = tmp_path / "state"
-    wait_until(lambda: server._store.threshold and len(os.listdir(state)) == 3)
+    wait_until(lambda: server._store.threshold and len(data_files(state)) == 2)
     assert sum(path.stat().st_size for path in state.iterdir()) < 500_000
     assert snapshots(start_server(crash_copy(state)).endpoint) == snapshots(server.endpoint)
 
@@ -151,8 +145,9 @@ def test_a_hole_in_what_was_synced_is_damage(start_server, tmp_path):
         start_server(crashed)
 
 
-def flip(path, offset):
-    overwrite(path, offset, bytes([path.read_bytes()[offset] ^ 0x10]))
+def mark_as_format_3(path):
+    overwrite(path, 8, struct.pack("<I", 3))
+    overwrite(path, 16, struct.pack("<I", zlib.crc32(path.read_bytes()[:16])))
 
 
 DAMAGE = {
@@ -164,7 +159,7 @@ DAMAGE = {
     "a short checkpoint": (lambda f: os.truncate(max(f.glob("checkpoint-*")), HEADER_BYTES), "damaged"),
     "no checkpoint": (lambda f: max(f.glob("checkpoint-*")).unlink(), "no checkpoint"),
     "no log": (lambda f: log_of(f)[0].unlink(), "missing"),
-    "a newer format": (lambda f: overwrite(max(f.glob("checkpoint-*")), 8, struct.pack("<I", 3)), "format 3"),
+    "a newer format": (lambda f: mark_as_format_3(max(f.glob("checkpoint-*"))), "has format 3.*upgrade"),
 }
 
 
@@ -195,6 +190,7 @@ def test_a_full_disk_refuses_changes_and_loses_none(start_process):
     _, hard = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
     resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (100_000, hard))
     with Client(server.endpoint, timeout=PATIENCE) as client:
+        client.create("bank", SPEC | {"count": 200})  # No checkpoint fits either, to clear the log.
         client.create("motor", SPEC)
         taken = []
         with pytest.raises(ServiceError, match="cannot store") as refusal:

@@ -62,6 +62,11 @@ class Metrics(Collector):
             yield CounterMetricFamily(f"rls_{field}", meaning, getattr(counters, field))
         for field, (name, meaning) in _LEVELS.items():
             yield GaugeMetricFamily(f"rls_{name}", meaning, info[field])
+        yield GaugeMetricFamily(
+            "rls_storage_problems", "How many things `health` finds wrong.", len(info["storage_problems"])
+        )
+        if info["free_bytes"] is not None:
+            yield GaugeMetricFamily("rls_storage_free_bytes", "Free on the state's disk.", info["free_bytes"])
 
         refusals = CounterMetricFamily("rls_refusals", "Requests refused, by error code.", labels=["code"])
         for code in Code:

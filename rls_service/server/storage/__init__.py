@@ -1,5 +1,7 @@
-"""State on disk: a checkpoint of every estimator, and a log of the changes since.
+"""State on disk: a checkpoint of every estimator, a log of the changes since, and a manifest of the two.
 
-`records` is the file format, `checkpoint` and `log` are the two kinds of file, `store` is the folder that
-holds them, `redo` makes logged changes again, and `recording` keeps the input for those who ask.
+The files: `records` is their format, `checkpoint` and `log` write them, and `manifest` says which must exist.
+A running server: `store` decides when to write, in a `folder` that it owns, and `space` watches the disk.
+Reading back: `recovery` takes all or refuses, `salvage` takes what is left, and `backup` copies.
+`recording` keeps the input for those who ask.
 """

@@ -18,37 +18,66 @@ from rls_service.protocol.replies import encode
 from rls_service.server.config import Limits
 from rls_service.server.engine import actions, journal
 from rls_service.server.engine.registry import Entry, Registry
-from rls_service.server.storage import checkpoint
-from rls_service.server.storage.records import NewFile, StateError
+from rls_service.server.storage import checkpoint, space
+from rls_service.server.storage.records import NewFile, Reader, StateError
 from rls_service.server.storage.redo import changes_in, redo
 from rls_service.spec import Spec, parse_spec
 
 log = logging.getLogger(__name__)
 
+# It stops well before the log would have to.
+_LEAST_FREE_BYTES = 4 * space.MARGIN_BYTES
+_CHECK_BYTES = 256 * 1024
+
 
 class Recorder:
+    """The plant matters more than its recording, so a full disk ends only that."""
+
     def __init__(self, folder: Path, instance: str, registry: Registry) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         started = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
         self.path = folder / f"{started}-{instance}.rec"
-        self._file = NewFile(self.path)
-        self.failed = False
-        for body in checkpoint.in_records(checkpoint.parts_of(registry, 0, lambda: 0)):
-            if body is not None:
-                self._file.append(body)
-        self._file.publish()
+        self._file: NewFile | None = None
+        self._unchecked = 0
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            self._file = NewFile(self.path)
+            for body in checkpoint.bodies_of(registry):
+                self._append(self._file, body)
+            self._file.publish()
+        except OSError as error:
+            if not space.is_lack_of_room(error):
+                self.close()
+                raise
+            self._stop(error)
+        else:
+            log.info("recording to %s", self.path)
+
+    @property
+    def failed(self) -> bool:
+        return self._file is None
 
     def write(self, items: list[journal.Item]) -> None:
-        if self.failed:
-            return
-        try:
-            self._file.append(encode(items))
-        except OSError as error:  # The plant matters more than its recording.
-            self.failed = True
-            log.error("recording has stopped, since %s cannot grow: %s", self.path, error.strerror)
+        if self._file is not None:
+            try:
+                self._append(self._file, encode(items))
+            except OSError as error:
+                self._stop(error)
 
     def close(self) -> None:
-        os.close(self._file.file)
+        if self._file is not None:
+            self._file.close()
+        self._file = None
+
+    def _append(self, file: NewFile, body: bytes) -> None:
+        self._unchecked += len(body)
+        if self._unchecked > _CHECK_BYTES:
+            self._unchecked = 0
+            space.left_after(len(body), self.path.parent, _LEAST_FREE_BYTES)
+        file.append(body)
+
+    def _stop(self, error: OSError) -> None:
+        log.error("recording has stopped, since %s cannot grow: %s", self.path, error.strerror)
+        self.close()
 
 
 class Step(NamedTuple):
@@ -69,7 +98,11 @@ def rerun(
     With `options`, each estimator starts afresh from its spec with those options changed (None removes
     one), and recorded changes of λ are left out if they would override them.
     """
-    reader = checkpoint.open_mapped(Path(path))
+    with Reader(Path(path)) as reader:
+        yield from _rerun(reader, options, name)
+
+
+def _rerun(reader: Reader, options: Mapping[str, Any] | None, name: str | None) -> Iterator[Step]:
     registry = Registry(Limits())
     checkpoint.load(reader, registry)
     for entry in list(registry.entries.values()):
@@ -81,12 +114,12 @@ def rerun(
         try:
             changes = changes_in(record.body)
         except msgspec.DecodeError:
-            raise StateError(f"{path} is not a recording") from None
+            raise StateError(f"{reader.path} is not a recording") from None
         for change in changes:
             if name in (None, change.name):
                 yield from _redo(registry, change, options or {})
     if reader.looks_whole() or next(reader.stragglers(), None):
-        raise StateError(f"{path} is damaged at byte {reader.offset}")
+        raise reader.damage()
 
 
 def _redo(registry: Registry, change: Any, options: Mapping[str, Any]) -> Iterator[Step]:

@@ -1,5 +1,6 @@
 """Reading a stored batch of the journal's items, and making its changes again."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -9,6 +10,7 @@ from rls_service.server.engine import actions
 from rls_service.server.engine.journal import BlockState, Gap, Item
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.storage import unusable
+from rls_service.server.storage.records import Record
 from rls_service.server.storage.unusable import Unusable
 from rls_service.snapshot import Snapshot
 
@@ -18,6 +20,19 @@ _decode = msgspec.msgpack.Decoder(list[Item]).decode
 def changes_in(body: memoryview) -> list[Any]:
     """The requests and other items in one record."""
     return [requests.decode_request(item) if isinstance(item, bytes) else item for item in _decode(body)]
+
+
+def redo_record(registry: Registry, record: Record, numbers: Mapping[str, int]) -> None:
+    """Make a record's changes again. `numbers` has the last record that each estimator includes."""
+    for change in changes_in(record.body):
+        if record.number > numbers.get(change.name, 0):
+            redo(registry, change)
+        take_seq(registry, change)
+
+
+def take_seq(registry: Registry, change: Any) -> None:
+    if getattr(change, "producer", None):
+        registry.producers.advance((change.producer, change.name), int(change.seq))
 
 
 def redo(registry: Registry, change: Any) -> None:

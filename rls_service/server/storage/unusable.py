@@ -5,11 +5,13 @@ carries on, and refuses all but being listed, saved and deleted.
 """
 
 import logging
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from rls_service import estimators
+from rls_service.estimators import pieces
 from rls_service.protocol import Code, ServiceError
 from rls_service.snapshot import ImpossibleState, Snapshot
 from rls_service.spec import parse_spec
@@ -40,11 +42,18 @@ class Unusable:
         raise ServiceError(Code.UNUSABLE, self.problem)
 
 
-def restore(name: str, snapshot: Snapshot) -> Any:
-    """The estimator that a state folder holds, or its stand-in."""
+def restore(name: str, snapshot: Snapshot, values: Iterable[bytes] | None = None) -> Any:
+    """The estimator that a state folder holds, or its stand-in. `values` are a large one's, in pieces."""
     try:
-        return estimators.restore(snapshot)
+        return estimators.restore(snapshot) if values is None else pieces.restore(snapshot, values)
     except ImpossibleState as cause:
-        unusable = Unusable(name, snapshot, cause)
+        unusable = Unusable(name, cause.snapshot if isinstance(cause, pieces.Impossible) else snapshot, cause)
         log.error("%s", unusable.problem)
         return unusable
+
+
+def in_pieces(estimator: Any) -> pieces.Pieces:
+    """An estimator's snapshot, or its stand-in's."""
+    if isinstance(estimator, Unusable):
+        return pieces.of_snapshot(estimator.snapshot())
+    return pieces.of_estimator(estimator)

@@ -1,0 +1,189 @@
+"""A full disk, and checkpoints that fail."""
+
+import errno
+import os
+import shutil
+
+import numpy as np
+import pytest
+
+from rigs.disks import can_mount, fill, small_disk
+from rigs.samples import SPEC, regression
+from rigs.servers import PATIENCE, wait_until
+from rigs.shards import Load, Sharded
+from rls_service import Client, ServiceError
+from rls_service.cli import main
+from rls_service.server import Limits
+from rls_service.server.storage import log, manifest, space, store
+from tests.server.test_migration import HELD, STORED, assert_serves
+
+
+@pytest.fixture(autouse=True)
+def _quick_retries(monkeypatch):
+    monkeypatch.setattr(store, "_RETRY_SECONDS", 0.01)
+
+
+@pytest.fixture
+def disk(tmp_path):
+    """Ask for it before `start_server`, so that it outlasts the servers."""
+    if not can_mount():
+        pytest.skip("a small disk needs a mount namespace")
+    with small_disk(tmp_path / "disk", 8) as mounted:
+        yield mounted
+
+
+def pour(client, kilobytes):
+    """Log about this much, in blocks that are too short to be stored as the state after them."""
+    phi, y = regression(30)
+    return [client.run("motor", phi, y).k for _ in range(kilobytes)][-1]
+
+
+def takes_a_sample(client, name="motor"):
+    try:
+        return client.update(name, [1, 2, 3], 4)
+    except ServiceError as error:
+        if error.code != "storage":
+            raise
+
+
+def test_the_log_is_cleared_before_it_fills_the_disk(disk, start_server):
+    server = start_server(disk / "state", estimators={"motor": SPEC})
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        assert pour(client, 10_000) == 300_000
+
+
+def test_a_disk_that_another_program_fills_is_cleared_of_the_log(disk, start_server):
+    server = start_server(disk / "state", estimators={"motor": SPEC})
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        pour(client, 2000)
+        fill(disk)
+        with pytest.raises(ServiceError, match="No space"):
+            pour(client, 100)
+        k = client.get("motor").k
+        assert wait_until(lambda: takes_a_sample(client)).k == k + 1
+        assert not client.info()["storage_full"]
+
+
+def test_a_full_copy_on_write_disk_refuses_changes_and_stops_nothing(disk, start_server, monkeypatch):
+    def needing_new_blocks(file, *arguments, write=os.pwrite):
+        if not os.fstatvfs(file).f_bavail:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(file, *arguments)
+
+    monkeypatch.setattr(os, "pwrite", needing_new_blocks)
+    monkeypatch.setattr(log, "_CHECK_HOLDS_SECONDS", 0)
+    server = start_server(disk / "state", estimators={"motor": SPEC})
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        assert takes_a_sample(client)
+        filler = fill(disk)
+        assert not takes_a_sample(client)
+        filler.unlink()
+        assert takes_a_sample(client).k == 2
+
+
+def test_a_block_that_does_not_fit_keeps_no_space(disk, start_server):
+    with Client(
+        start_server(disk / "state", estimators={"motor": SPEC}).endpoint, timeout=PATIENCE
+    ) as client:
+        with pytest.raises(ServiceError, match="No space"):
+            client.run("motor", np.ones((300_000, 3)), np.ones(300_000))
+        info = client.info()
+        assert info["free_bytes"] > 7 * 2**20
+        assert not info["storage_problems"]
+        assert takes_a_sample(client)
+
+
+def test_space_is_given_back_when_a_disk_says_more_is_free_than_it_gives(disk, monkeypatch):
+    monkeypatch.setattr(space, "free_bytes", lambda _: 2**40)  # As under a quota.
+    monkeypatch.delattr(os, "posix_fallocate")  # As on macOS.
+    with (disk / "log").open("wb") as file, pytest.raises(OSError, match="No space"):
+        space.extend(file.fileno(), 0, 2**24)
+    assert (disk / "log").stat().st_size == 0
+
+
+@pytest.mark.parametrize("start", ["as it was", "edited", "recording"])
+def test_a_full_disk_stops_neither_a_start_nor_a_read(disk, start_server, tmp_path, capsys, start):
+    with Client(start_server(estimators={"motor": SPEC}).endpoint) as client:
+        k = pour(client, 10)
+    state = shutil.copytree(tmp_path / "state", disk / "state", ignore=lambda *_: [space.SPARE])
+    os.truncate(path := max(state.glob("log-*")), len(path.read_bytes().rstrip(b"\0")))
+    filler = fill(disk)
+    settings = {"edited": {"estimators": {"new": SPEC}}, "recording": {"record": disk / "tapes"}}
+    server = start_server(state, **settings.get(start, {}))
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        assert client.get("motor").k == k
+        assert not takes_a_sample(client)
+        assert main(["health", "--connect", server.endpoint]) == 1
+        assert "disk is full" in capsys.readouterr().err
+        filler.unlink()
+        wait_until(lambda: not client.info()["storage_problems"])  # With no change to prompt it.
+        assert takes_a_sample(client).k == k + 1
+    with Client(start_server(shutil.copytree(state, tmp_path / "killed")).endpoint) as client:
+        assert client.get("motor").k == k + 1
+        assert len(client.list()) == 1 + (start == "edited")
+
+
+def test_a_folder_of_format_1_is_served_from_a_full_disk(disk, start_server):
+    state = shutil.copytree(STORED / "stopped", disk / "state")
+    fill(disk)
+    assert_serves(start_server(state).endpoint, HELD["stopped"])
+
+
+def test_shards_start_on_a_full_disk(disk):
+    service = Sharded(disk / "state", 2)
+    try:
+        with Client(service.endpoint, timeout=PATIENCE) as client:
+            (load := Load(client)).send(500)
+            client.flush()
+        filler = fill(disk)
+        for shard in range(2):
+            service.kill_shard(shard)
+    finally:
+        service.stop()
+    fill(disk)
+    service = Sharded(disk / "state", 2)
+    try:
+        with Client(service.endpoint, timeout=PATIENCE) as load.client:
+            load.check()
+            assert "in shard 1" in " ".join(load.client.info()["storage_problems"])
+            filler.unlink()
+            wait_until(lambda: not load.client.info()["storage_problems"])
+            load.send(1)
+            load.check()
+    finally:
+        service.stop()
+
+
+def test_a_recording_stops_before_it_fills_the_disk(disk, start_server):
+    server = start_server(disk / "state", estimators={"motor": SPEC}, record=disk / "tapes")
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        pour(client, 5000)
+        assert not client.info()["recording"]
+
+
+def test_health_warns_of_a_disk_with_no_room_for_a_checkpoint(disk, start_server, capsys):
+    server = start_server(disk / "state", estimators={"bank": SPEC | {"count": 3500}})
+    assert main(["health", "--connect", server.endpoint]) == 1
+    assert "nearly full" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [(OSError(errno.EIO, "Input/output error"), "Input/output"), (MemoryError(), "memory")],
+)
+def test_health_says_why_checkpoints_fail_until_one_succeeds(start_server, monkeypatch, capsys, error, cause):
+    server, tries = start_server(estimators={"motor": SPEC}, limits=Limits(log_bytes=65_536)), []
+
+    def fail(*_):
+        tries.append(None)
+        raise error
+
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "_append_all", fail)
+            pour(client, 200)
+            wait_until(lambda: len(tries) > 3)
+            assert main(["health", "--connect", server.endpoint]) == 1
+            assert cause in capsys.readouterr().err
+            assert len(manifest.data_files(server._store.folder)) == 3
+        wait_until(lambda: not client.info()["storage_problems"])
