@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 import typer
 
-from rls_service.cli import cluster, control, dashboard, fit, look, replay, serve, watch
+from rls_service.cli import cluster, control, dashboard, fit, look, replay, serve, state, watch
 from rls_service.cli.demo import command as demo_command
 from rls_service.cli.file_options import ColumnListsCommand
 from rls_service.cli.options import with_groups
@@ -28,6 +28,9 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "dashboard": dashboard.dashboard,
     "keygen": serve.keygen,
     "rerun": serve.rerun,
+    "backup": state.backup,
+    "restore": state.restore,
+    "salvage": state.salvage,
     "fit": fit.fit,
     "replay": replay.replay,
     "watch": watch.watch,

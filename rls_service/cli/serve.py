@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from rls_service.server import Config
 
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="A TOML file of settings.")]
+State = Annotated[Path | None, Option(metavar="DIR", help="Where state is kept: the user's state folder.")]
 Bind = Annotated[str | None, Option(metavar="ENDPOINT", help="Where requests arrive: tcp://127.0.0.1:5750.")]
 MetricsAddress = Annotated[str | None, Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics here.")]
 Insecure = Annotated[bool, Option("--insecure", help="Admit other machines without keys.")]
@@ -26,9 +27,7 @@ def serve(
     publish: Annotated[
         str | None, Option(metavar="ENDPOINT", help="Where estimates go out: the next port.")
     ] = None,
-    state: Annotated[
-        Path | None, Option(metavar="DIR", help="Where state is kept: the user's state folder.")
-    ] = None,
+    state: State = None,
     durability: Annotated[
         str | None, Option(metavar="LEVEL", help="What acknowledged changes survive: crash, power or none.")
     ] = None,

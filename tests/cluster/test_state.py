@@ -4,19 +4,20 @@ import contextlib
 import itertools
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from rigs.servers import ANY_PORT, PATIENCE
-from rigs.shards import Load
+from rigs.shards import Load, Sharded
 from rls_service.client import Client
-from rls_service.cluster import fence
+from rls_service.cluster import fence, upkeep
 from rls_service.cluster.fence import Claim
 from rls_service.cluster.reshard import begin_run
 from rls_service.protocol.shards import shard_of
 from rls_service.server import Config, Limits, Server
 from rls_service.server.engine.registry import Registry
-from rls_service.server.storage.records import StateError
+from rls_service.server.storage.records import Damaged, StateError
 from rls_service.server.storage.store import Store
 from tests.servers import ThreadServer
 
@@ -127,3 +128,59 @@ def test_what_would_start_empty_is_refused(learned):
     shutil.rmtree(run.shard_folder(1))
     with pytest.raises(StateError, match="should hold shards 0 to 1"):
         begin_run(config, 3)
+
+
+def test_a_shard_without_its_checkpoint_is_refused_then_salvaged(learned):
+    config, (snapshots, _) = learned
+    state, run = Path(config.state), begin_run(config, 2)
+    (checkpoint,) = run.shard_folder(1).rglob("checkpoint-*")
+    checkpoint.unlink()
+    with pytest.raises(AssertionError, match=f"shard 1 did not start.*{checkpoint.name} is missing"):
+        Sharded(state, 2)
+    with pytest.raises(Damaged, match=f"{checkpoint.name} is missing"):
+        begin_run(config, 3)
+    assert "Shard 1: The checkpoint is missing" in " ".join(upkeep.salvage(state).findings)
+    left = {name: snapshot for name, snapshot in snapshots.items() if shard_of(name, 2) == 0}
+    assert stored(begin_run(config, 2))[0] == left != {}
+
+
+@pytest.mark.parametrize(("lost", "said"), [("layout.json", "number of shards"), ("0", "Shard 0: All its")])
+def test_salvage_says_what_a_sharded_folder_lacks(learned, lost, said):
+    config, (snapshots, _) = learned
+    Path(begin_run(config, 2).folder, lost).rename(Path(config.state).with_name("elsewhere"))
+    with pytest.raises(Damaged):
+        begin_run(config, 2)
+    assert said in " ".join(upkeep.salvage(Path(config.state)).findings)
+    assert stored(begin_run(config, 2))[0] == {
+        name: snapshot for name, snapshot in snapshots.items() if str(shard_of(name, 2)) != lost
+    }
+
+
+def test_running_shards_are_backed_up_and_restored(tmp_path):
+    state, service = tmp_path / "state", Sharded(tmp_path / "state", 2)
+    try:
+        with Client(service.endpoint, PATIENCE) as client:
+            Load(client).send(6)
+            expected = {each["name"]: client.snapshot(each["name"]).to_bytes() for each in client.list()}
+            upkeep.back_up(state, tmp_path / "backup")
+            client.delete("cell.0")
+    finally:
+        service.stop()
+    upkeep.restore(tmp_path / "backup", state)
+    assert stored(begin_run(Config(state=str(state)), 2))[0] == expected
+
+
+@pytest.mark.parametrize("copy", [shutil.copytree, upkeep.back_up])
+@pytest.mark.parametrize("shards_then", [None, 2, 3])
+def test_an_older_backup_copied_over_shards_is_refused(learned, tmp_path, shards_then, copy):
+    config, expected = learned
+    state = Path(config.state)
+    if shards_then:
+        stored(begin_run(config, shards_then))
+    copy(state, tmp_path / "backup")
+    stored(begin_run(config, 2))
+    shutil.copytree(tmp_path / "backup", state, dirs_exist_ok=True)
+    with pytest.raises(Damaged, match=r"is older than.*backup is copied over"):
+        stored(begin_run(config, 2))
+    assert "is left out" in " ".join(upkeep.salvage(state).findings)
+    assert stored(begin_run(config, 2)) == expected
