@@ -8,7 +8,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from perf import fault_inputs, fault_loads
+from perf import fault_inputs, fault_loads, fault_storage
 
 TRIALS = {
     "kills": (fault_loads.kills, 200),
@@ -20,6 +20,8 @@ TRIALS = {
     "fuzz_snapshots": (fault_inputs.fuzz_snapshots, 3_000),
     "fuzz_state": (fault_inputs.fuzz_state, 5_000),
     "limits": (fault_inputs.limits, 100),
+    "big_checkpoint": (fault_storage.big_checkpoint, 650_000),
+    "checkpoint_delay": (fault_storage.checkpoint_delay, 650_000),
 }
 
 

@@ -16,6 +16,8 @@ SIZES = {
     "fuzz_snapshots": 300,
     "fuzz_state": 200,
     "limits": 80,
+    "big_checkpoint": 50_000,
+    "checkpoint_delay": 5000,
 }
 
 
