@@ -1,20 +1,20 @@
 """A snapshot's values in short pieces, so that a large estimator is stored and restored without a copy."""
 
-import copy
 import io
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..kernels.native.fields import FIELDS
 from ..kernels.native.memory import Memory
 from ..snapshot import CORE, ImpossibleState, Snapshot
 from ..spec import parse_spec
 from . import estimator as whole
 from .estimator import Estimator
-from .recipes import Method, method_for
+from .recipes import method_for
 
 _CELLS = 16 * 1024
 
@@ -53,20 +53,30 @@ def restore(outline: Snapshot, values: Iterable[bytes]) -> Estimator:
     if not any(section[:2] == CORE and section in outline.sections for section in method.sections):
         return _restore_whole(outline._replace(values=b"".join(values)))  # It has to be refitted.
     estimator, stream = Estimator.from_spec(method.spec, sized=False), _Stream(values)
-    memory = estimator._memory
+    possible = True
     for section in outline.sections:
         for name, shape in section.fields:
             if section in method.sections:
-                for span in _spans(method.layout.saved[name], memory.count):
-                    cells = _located(memory, *span)
-                    memory.cells.put(cells, np.frombuffer(stream.read(8 * cells.size), "<f8"))
+                possible &= _read_field(estimator, name, stream)
             else:  # A monitor of another version starts afresh.
                 for done in range(0, size := math.prod(shape), _CELLS):
                     stream.read(8 * min(_CELLS, size - done))
     stream.check_ended()
-    if any(part.first_invalid() for part in _parts(method, memory)):
-        return _restore_whole(estimator.snapshot())
-    return estimator
+    return estimator if possible else _restore_whole(estimator.snapshot())  # That says what is wrong.
+
+
+def _read_field(estimator: Estimator, name: str, stream: "_Stream") -> bool:
+    """False if a value is outside its limits. `Memory.first_invalid` would take several times the state."""
+    layout, memory, limits = estimator._method.layout, estimator._memory, FIELDS[name].limits
+    possible = True
+    for span in _spans(layout.saved[name], memory.count):
+        cells = _located(memory, *span)
+        values = np.frombuffer(stream.read(8 * cells.size), "<f8")
+        memory.cells.put(cells, values)
+        if limits:
+            least, most = layout._resolved(limits)
+            possible &= bool(least <= values.min() and values.max() <= most)
+    return possible
 
 
 def _restore_whole(snapshot: Snapshot) -> Estimator:
@@ -89,18 +99,8 @@ def _located(memory: Memory, cells: NDArray[np.intp], members: range) -> NDArray
     return memory._located(cells, np.arange(members.start, members.stop))
 
 
-def _parts(method: Method, memory: Memory) -> Iterator[Memory]:
-    """Views of a few members each, since checking them makes copies."""
-    group = method.layout.state_size * method.layout.stride
-    step = group * max(1, 8 * _CELLS // group)
-    for start in range(0, len(memory.cells), step):
-        part = copy.copy(memory)
-        part.cells = memory.cells[start : start + step]
-        yield part
-
-
 class _Stream:
-    def __init__(self, pieces: Iterable[Any]) -> None:
+    def __init__(self, pieces: Iterable[bytes]) -> None:
         self._pieces, self._piece = iter(pieces), io.BytesIO()
 
     def read(self, size: int) -> bytes:

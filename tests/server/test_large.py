@@ -66,15 +66,17 @@ def test_a_large_estimator_with_an_impossible_value_keeps_its_bytes(tmp_path):
         assert registry.entries["bank"].estimator.snapshot() == spoilt.snapshot()
 
 
-def test_writing_and_restoring_take_under_a_third_more_than_the_state(tmp_path):
-    registry, bank = Registry(Limits()), estimators.build(parse_spec(SPEC | {"count": 20_000}))
-    registry.add(Entry("bank", bank.spec, bank))
+@pytest.mark.parametrize("size", [{"count": 20_000}, {"n": 2000}])
+def test_writing_and_restoring_take_under_a_third_more_than_the_state(tmp_path, size):
+    registry, large = Registry(Limits()), estimators.build(parse_spec(SPEC | size))
+    registry.add(Entry("large", large.spec, large))
+    state = estimators.memory_needed(large.spec)
     tracemalloc.start()
     try:
         store.write_new(tmp_path / "state", registry)
-        assert tracemalloc.get_traced_memory()[1] < 0.3 * registry.memory_bytes
+        assert tracemalloc.get_traced_memory()[1] < 0.3 * state
         recover(tmp_path / "state", Registry(Limits()))
-        assert registry.memory_bytes < tracemalloc.get_traced_memory()[1] * 1.01 < 1.3 * registry.memory_bytes
+        assert 0.9 * state < tracemalloc.get_traced_memory()[1] < 1.3 * state
     finally:
         tracemalloc.stop()
 
