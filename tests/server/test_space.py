@@ -1,5 +1,6 @@
 """A full disk, and checkpoints that fail."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -14,6 +15,7 @@ from rigs.shards import Load, Sharded
 from rls_service import Client, ServiceError
 from rls_service.cli import main
 from rls_service.server import Limits
+from rls_service.server.engine.registry import Registry
 from rls_service.server.storage import log, manifest, space, store
 from tests.server.test_migration import HELD, STORED, assert_serves
 
@@ -91,6 +93,15 @@ def test_a_block_that_does_not_fit_keeps_no_space(disk, start_server):
         assert info["free_bytes"] > 7 * 2**20
         assert not info["storage_problems"]
         assert takes_a_sample(client)
+
+
+def test_room_taken_a_part_at_a_time_is_given_back_too(disk):
+    with contextlib.closing(store.Store(disk / "state", Registry(Limits()), lambda: None)) as opened:
+        opened.open(sync_always=False, edited=True)
+        opened.log.make_room(2**22)
+        with pytest.raises(ServiceError, match="No space"):
+            opened.log.make_room(2**23)
+        assert opened.free_bytes() > 7 * 2**20
 
 
 def test_space_is_given_back_when_a_disk_says_more_is_free_than_it_gives(disk, monkeypatch):

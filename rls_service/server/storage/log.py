@@ -44,11 +44,16 @@ class LogFile:
         self.allocated += extra
         return free
 
+    def shrink(self, surplus: int) -> None:
+        self.allocated -= surplus
+        with contextlib.suppress(OSError):  # It is then given back with the whole file.
+            os.ftruncate(self.descriptor, self.allocated)
+
     def fault(self) -> str | None:
-        allocated = self.allocated  # Read first, since another thread may be growing it.
+        before = self.allocated  # Another thread may be changing it.
         with contextlib.suppress(OSError):
             status = os.stat(self._name)
-            if os.path.samestat(status, self._status) and status.st_size >= allocated:
+            if os.path.samestat(status, self._status) and status.st_size >= min(before, self.allocated):
                 return None
         return f"{self.path} has been removed, replaced or cut"
 
@@ -104,6 +109,9 @@ class Log(Journal):
             elif now > self._measured_at + _CHECK_HOLDS_SECONDS:
                 self._grow(0)  # On a copy-on-write disk, others can take the room that was reserved.
         except OSError as error:
+            if (unpromised := int(self.room) - _RESERVE_BYTES) > 0:  # Taken for it a part at a time.
+                self.room -= unpromised
+                self._file.shrink(unpromised)
             self.try_to_grow()  # One large block that doesn't fit is not a full disk.
             self._refuse(error.strerror or str(error))
 
