@@ -63,7 +63,7 @@ def checkpoint_delay(folder, size, seed):
         with served(place, log_bytes=_LOG_BYTES) as server, wired(server.endpoint) as wire, _no_collection():
             _ask(wire, "create", name="motor", spec=SPECS["motor"])
             quiet, beside = [], []
-            for _ in range(3):
+            for _ in range(1 + size // 300_000):
                 _ask(wire, "create", name=name, spec=spec)
                 time.sleep(0.2)
                 before = manifest.read(server.state).log

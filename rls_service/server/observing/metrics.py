@@ -17,6 +17,7 @@ from rls_service.server.engine.registry import Registry
 from rls_service.server.observing import census
 from rls_service.status import Status
 
+_MEMBERS_A_TURN = 4096  # Counting holds the interpreter's lock.
 _TOTALS = {
     "replies": "Replies, including refusals.",
     "samples": "Samples received, singly or in blocks. A bank's row counts once.",
@@ -88,7 +89,9 @@ class Metrics(Collector):
         for entry in census.walk(self._registry):
             estimator = entry.estimator
             if entry.declared.count:
-                statuses.update(estimator.status)
+                members = estimator.status
+                for start in range(0, len(members), _MEMBERS_A_TURN):
+                    statuses.update(members[start : start + _MEMBERS_A_TURN])
                 rejected += int(np.sum(estimator.rejected))
             else:
                 statuses[estimator.status] += 1
