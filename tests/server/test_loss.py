@@ -19,7 +19,7 @@ from rls_service.cli import main
 from rls_service.cluster import upkeep
 from rls_service.server import Limits
 from rls_service.server.engine.registry import Registry
-from rls_service.server.storage import manifest
+from rls_service.server.storage import log, manifest
 from rls_service.server.storage.folder import lock_folder
 from rls_service.server.storage.records import HEADER_BYTES, Damaged, Reader, StateError
 from rls_service.server.storage.recovery import recover
@@ -272,7 +272,11 @@ LOSSES = {
 
 
 @pytest.mark.parametrize("lost", LOSSES)
-def test_a_server_that_loses_its_files_stops_acknowledging_and_can_still_be_read(start_server, run, lost):
+def test_a_server_that_loses_its_files_stops_acknowledging_and_can_still_be_read(
+    start_server, run, monkeypatch, lost
+):
+    # The others must be seen at once, without the full inspection.
+    monkeypatch.setattr(log, "_CHECK_HOLDS_SECONDS", 0 if lost == "the checkpoint" else 5)
     server = start_server(estimators={"motor": SPEC})
     state = server._store.folder
     with Client(server.endpoint, timeout=PATIENCE) as client:
@@ -303,12 +307,12 @@ def test_a_former_owner_leaves_its_successors_folder_alone(start_server, tmp_pat
 def test_a_job_that_outlasts_the_folder_is_not_acknowledged(server, monkeypatch):
     server.stop()
     server._thread.join()
-    log = server._store.log
-    log.make_room(100)
-    monkeypatch.setattr(log, "_checked_at", 0.0)
+    journal = server._store.log
+    journal.make_room(100)
+    monkeypatch.setattr(log, "_CHECK_HOLDS_SECONDS", -1)
     shutil.rmtree(server._store.folder)
     with pytest.raises(StateError, match="removed"):
-        log.commit()
+        journal.commit()
 
 
 def test_backups_of_a_busy_server_hold_all_that_was_acknowledged(start_server, tmp_path):

@@ -87,6 +87,10 @@ class Folder:
     def close(self) -> None:
         self._descriptors.close()
 
+    def has_lock(self) -> bool:
+        """Quicker than `is_own`, which also sees a folder that was moved or a lock that was replaced."""
+        return os.access(LOCK, os.F_OK, dir_fd=self._itself)
+
     def is_own(self) -> bool:
         try:
             return os.path.samestat(os.stat(self._lock_path), self._lock_status)

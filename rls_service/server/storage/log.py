@@ -49,13 +49,13 @@ class LogFile:
         with contextlib.suppress(OSError):  # It is then given back with the whole file.
             os.ftruncate(self.descriptor, self.allocated)
 
-    def fault(self) -> str | None:
+    def is_in_place(self) -> bool:
         before = self.allocated  # Another thread may be changing it.
-        with contextlib.suppress(OSError):
+        try:
             status = os.stat(self._name)
-            if os.path.samestat(status, self._status) and status.st_size >= min(before, self.allocated):
-                return None
-        return f"{self.path} has been removed, replaced or cut"
+        except OSError:
+            return False
+        return os.path.samestat(status, self._status) and status.st_size >= min(before, self.allocated)
 
 
 class Log(Journal):
@@ -77,7 +77,7 @@ class Log(Journal):
         self._folder = folder
         self._file: LogFile
         self._unchecked_room = 0.0  # Kept out of `room`, so that each batch begins with `make_room`.
-        self._checked_at = self._measured_at = 0.0  # When the folder was looked at, and the free space.
+        self._checked_at = self._inspected_at = 0.0  # The last quick look, and the last full one.
         self._logged: str | None = None
         self._synced = number
         self._sync_always = sync_always
@@ -93,12 +93,19 @@ class Log(Journal):
         if (fault := self._folder.fault()) or self.closed:
             return fault
         file = self._file
-        return file.fault() if file is self._file else None
+        if file.is_in_place() or file is not self._file:
+            return None
+        return f"{file.path} has been removed, replaced or cut"
 
     def make_room(self, size: int) -> None:
-        if fault := self.fault():
-            self._refuse(fault)
-        self._checked_at = now = time.monotonic()
+        now = time.monotonic()
+        # A full inspection for each batch would take twice as many system calls.
+        inspecting = self.closed or now > self._inspected_at + _CHECK_HOLDS_SECONDS
+        if inspecting or not (self._folder.has_lock() and self._file.is_in_place()):
+            if fault := self.fault():
+                self._refuse(fault)
+            self._inspected_at = now
+        self._checked_at = now
         if self.closed:
             self._refuse("its disk is full")
         self.room += self._unchecked_room
@@ -106,7 +113,7 @@ class Log(Journal):
         try:
             if self.room < size or self.full:
                 self._grow(max(0, int(size - self.room)) + _RESERVE_BYTES)
-            elif now > self._measured_at + _CHECK_HOLDS_SECONDS:
+            elif inspecting:
                 self._grow(0)  # On a copy-on-write disk, others can take the room that was reserved.
         except OSError as error:
             if (unpromised := int(self.room) - _RESERVE_BYTES) > 0:  # Taken for it a part at a time.
@@ -202,7 +209,6 @@ class Log(Journal):
         if self.full:
             log.info("there is room on the disk again")
             self.full, self._logged = False, None
-        self._measured_at = time.monotonic()
         self._on_space(free)
 
     def _refuse(self, cause: str) -> NoReturn:

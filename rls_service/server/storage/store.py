@@ -30,6 +30,7 @@ _RETRY_SECONDS = 1.0
 _RETRY_SHARE = 0.1  # The most of its time that a server spends on checkpoints that fail.
 _SLACK_BYTES = 64 * 1024  # What a checkpoint takes beside the estimators: a new log, and whole blocks.
 _WORTH_CLEARING_BYTES = 256 * 1024
+_NO_MEMORY = "there is not enough memory"
 
 # It yields None between steps, or the future that it is waiting for.
 Job = Generator[Future[Any] | None, None, Any]
@@ -52,7 +53,7 @@ class Store:
         self._failure: str | None = None  # Of the last checkpoint.
         self._found = recovery.Recovered(Manifest())
         self._tidied = self._edited = False
-        self._wanted = False  # A checkpoint is, however short the log.
+        self._wanted = False  # A checkpoint is wanted, however short the log.
         self._generation = 0  # Of the log that is written to,
         self._begin = 0  # and the last number before it.
         self._checkpoint_bytes = self._checkpointed_memory = 0
@@ -113,13 +114,16 @@ class Store:
     def save(self) -> None:
         """Checkpoint everything now, so that the next start has nothing to redo. No job may be under way."""
         self.lines = None
-        if self._job is not None:
-            self._finish(self._job)
-        if self.log.closed:
-            self._finish(self._begin_logging())
-        elif self._is_unsaved() or self.log.fault():  # This also makes up for a file that was removed.
-            self._finish(self._start_generation())
-            self._finish(self._checkpoint(()))
+        try:
+            if self._job is not None:
+                self._finish(self._job)
+            if self.log.closed:
+                self._finish(self._begin_logging())
+            elif self._is_unsaved() or self.log.fault():  # This also makes up for a file that was removed.
+                self._finish(self._start_generation())
+                self._finish(self._checkpoint(()))
+        except MemoryError:
+            raise OSError(_NO_MEMORY) from None
 
     def close(self) -> None:
         if self._job is not None:
@@ -177,7 +181,7 @@ class Store:
                 self._plan()
 
     def _fail(self, error: BaseException) -> None:
-        cause = getattr(error, "strerror", None) or str(error) or "there is not enough memory"
+        cause = getattr(error, "strerror", None) or str(error) or _NO_MEMORY
         if cause != self._failure:
             log.error("a checkpoint failed, and will be tried again: %s", error if str(error) else cause)
         now = time.monotonic()
