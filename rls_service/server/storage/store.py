@@ -26,6 +26,7 @@ from rls_service.server.storage.records import NewFile, StateError
 log = logging.getLogger(__name__)
 
 _STEP_SECONDS = 0.001
+_PAUSE_SECONDS = 1e-5  # Between records. Or a loop on the writer's core waits for its whole time slices.
 _RETRY_SECONDS = 1.0
 _RETRY_SHARE = 0.1  # The most of its time that a server spends on checkpoints that fail.
 _SLACK_BYTES = 64 * 1024  # What a checkpoint takes beside the estimators: a new log, and whole blocks.
@@ -302,3 +303,4 @@ def write_new(folder: Path, registry: Registry) -> None:
 def _append_all(file: NewFile, bodies: Iterable[bytes]) -> None:
     for body in bodies:
         file.append(body)
+        time.sleep(_PAUSE_SECONDS)
