@@ -17,6 +17,7 @@ from rls_service.server.engine.registry import Registry
 from rls_service.server.observing import census
 from rls_service.status import Status
 
+_MEMBERS_A_TURN = 4096  # Counting holds the interpreter's lock.
 _TOTALS = {
     "replies": "Replies, including refusals.",
     "samples": "Samples received, singly or in blocks. A bank's row counts once.",
@@ -62,6 +63,11 @@ class Metrics(Collector):
             yield CounterMetricFamily(f"rls_{field}", meaning, getattr(counters, field))
         for field, (name, meaning) in _LEVELS.items():
             yield GaugeMetricFamily(f"rls_{name}", meaning, info[field])
+        yield GaugeMetricFamily(
+            "rls_storage_problems", "How many things `health` finds wrong.", len(info["storage_problems"])
+        )
+        if info["free_bytes"] is not None:
+            yield GaugeMetricFamily("rls_storage_free_bytes", "Free on the state's disk.", info["free_bytes"])
 
         refusals = CounterMetricFamily("rls_refusals", "Requests refused, by error code.", labels=["code"])
         for code in Code:
@@ -83,7 +89,9 @@ class Metrics(Collector):
         for entry in census.walk(self._registry):
             estimator = entry.estimator
             if entry.declared.count:
-                statuses.update(estimator.status)
+                members = estimator.status
+                for start in range(0, len(members), _MEMBERS_A_TURN):
+                    statuses.update(members[start : start + _MEMBERS_A_TURN])
                 rejected += int(np.sum(estimator.rejected))
             else:
                 statuses[estimator.status] += 1
