@@ -35,6 +35,12 @@ def whole_info(session: Session) -> Plan[Message]:
     if parts:
         info |= {field: sum(part[field] for part in parts) for field in _SUMMED}
         info["storage_full"] = any(part["storage_full"] for part in parts)
+        info["storage_problems"] = [
+            f"in shard {shard} {problem}"
+            for shard, part in enumerate(parts)
+            for problem in part.get("storage_problems", ())
+        ]
+        info["free_bytes"] = parts[0].get("free_bytes")  # They share one folder.
         info["recording"] = all(part["recording"] for part in parts)
     return info
 
