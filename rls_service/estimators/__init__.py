@@ -8,6 +8,7 @@ from .fusion import Fusion
 from .gradient import Gradient, GradientARX
 from .noise_models import ARMAX, BJ, ELS, GLS, OE
 from .recipes import method_for
+from .recipes.costs import Costs
 from .regression import RLS
 from .unbiased import BCLS, CORLS, IV
 
@@ -25,11 +26,13 @@ __all__ = [
     "OE",
     "RLS",
     "Bank",
+    "Costs",
     "Estimator",
     "Fusion",
     "Gradient",
     "GradientARX",
     "build",
+    "costs",
     "is_prepared",
     "load",
     "memory_needed",
@@ -58,3 +61,8 @@ def prepare(spec: Spec) -> None:
 def memory_needed(spec: Spec) -> int:
     """The bytes that `build` would allocate."""
     return method_for(spec, False).layout.bytes_for(spec.count or 1)
+
+
+def costs(spec: Spec) -> Costs:
+    """Roughly how long the work of such an estimator takes."""
+    return method_for(spec, False).costs

@@ -10,13 +10,12 @@ import numpy as np
 
 from ..arrays import shaped
 from ..checks import whole_number
-from ..kernels.native.memory import Memory
 from ..kernels.native.simd import LANES
+from ..packing import labelled, plain
 from ..spec import parse_spec
 from ..status import STATUS_NAMES
 from . import verdict
 from .estimator import Estimator
-from .readings import Readings
 from .recipes import method_for
 
 # Multiply-adds that pay for waking a thread: about a quarter of a millisecond.
@@ -50,13 +49,13 @@ class Bank(Estimator, model="bank"):
             single._memory.write(name, self._memory.read(name, chosen))
         return single
 
-    def excerpt(self, members: Any) -> Readings:
-        """A copy of some members, to read as a bank is read. It costs by their number, not by the bank's."""
+    def excerpt(self, members: Any) -> "Bank":
+        """A copy of some members, as a bank of their own. It costs by their number, not by this bank's."""
         chosen = self._chosen(members)
         if not 0 < len(chosen) <= len(self):
             raise ValueError(f"members must hold from 1 to {len(self)} indices")
         part = object.__new__(Bank)
-        part._method, part._memory = self._method, Memory(self._method.program, len(chosen))
+        part._start(self._method.for_count(len(chosen)))
         for name in self._method.layout.saved:
             part._memory.write(name, self._memory.read(name, chosen))
         return part
@@ -96,20 +95,21 @@ class Bank(Estimator, model="bank"):
         for job in jobs:
             job.result()
 
-    def brief(self, binary: bool = False, members: Any = None) -> tuple[int, Any, Any, int, int]:
+    def brief(
+        self, binary: bool = False, members: Any = None, bulk: bool = False
+    ) -> tuple[int, Any, Any, int, int]:
         """(k, θ, statuses, changes, resets): k is the largest, and the events are summed over the bank."""
         chosen = None if members is None else self._chosen(members)
-        theta = self._public(self._memory.read("theta", chosen))
-        statuses = np.array(STATUS_NAMES, object)[self._codes(chosen).astype(int)].tolist()
+        theta = plain(self._public(self._memory.read("theta", chosen)), binary, bulk)
+        statuses = labelled(STATUS_NAMES, self._codes(chosen).astype(int), bulk)
         k, changes, resets = (self._memory.read(name) for name in ("samples", "changes", "resets"))
-        theta = theta.tobytes() if binary else theta.tolist()
         return int(k.max()), theta, statuses, int(changes.sum()), int(resets.sum())
 
-    def assurance(self, binary: bool = False, members: Any = None) -> tuple[Any, Any]:
+    def assurance(self, binary: bool = False, members: Any = None, bulk: bool = False) -> tuple[Any, Any]:
         chosen = None if members is None else self._chosen(members)
         return (
-            verdict.plain_trusted(self._method, self._memory, binary, chosen),
-            verdict.plain_reasons(self._method, self._memory, chosen),
+            verdict.plain_trusted(self._method, self._memory, binary, chosen, bulk),
+            verdict.plain_reasons(self._method, self._memory, chosen, bulk),
         )
 
 

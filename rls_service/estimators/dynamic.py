@@ -50,6 +50,16 @@ class DynamicEstimator(Estimator):
             cell += 1
         return None
 
+    def has_input(self, members: Any = None) -> bool:
+        if members is not None or not self._deferred:
+            return super().has_input(members)
+        (channels, first, inputs), (ring, rows, mask), cells = self._channels, self._ring, self._cells
+        start = int(cells[rows]) * channels + first
+        held = False
+        for cell in range(start, start + inputs):
+            held |= not math.isnan(cells[ring + (cell & mask)])
+        return held
+
     def mark_gap(self, members: Any = None) -> None:
         """Say that samples were lost, so that lags refill rather than span the gap."""
         if members is None:

@@ -1,6 +1,8 @@
 """The owner of an estimator's state: feeding it samples, commanding it, and storing it."""
 
 import os
+from collections.abc import Callable
+from functools import partial
 from math import isinf
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -12,11 +14,12 @@ from ..arrays import Array, shaped
 from ..kernels.core.drivers import SEVERAL
 from ..kernels.native.memory import Memory
 from ..kernels.tracking import resets
+from ..packing import joined
 from ..snapshot import CORE, ImpossibleState, Snapshot
 from ..spec import Spec, parse_spec
 from ..spec.options import TRACKING, check_forgetting
 from .block import Block, Result, checked_arrays, checked_members
-from .readings import Readings
+from .readings import ONLY_IN_A_BANK, Readings
 from .recipes import Method, method_for
 
 
@@ -58,6 +61,10 @@ class Estimator(Readings):
         """
         innovation = self._update(self._handle, phi, y, weight, t)
         return self._finish_update(innovation, phi, y, weight, t) if isinf(innovation) else innovation
+
+    def update_unlocked(self, phi: Any, y: Any, weight: Any = 1.0, t: Any = None, **fields: Any) -> Any:
+        """`update`, but other threads run meanwhile. That costs some microseconds."""
+        return self._update_with(phi, y, weight, t, fields)
 
     def _finish_update(self, outcome: float, first: Any, y: Any, weight: Any, t: Any) -> Any:
         if outcome == SEVERAL:
@@ -122,7 +129,7 @@ class Estimator(Readings):
         if members is None:
             return np.arange(self._memory.count)
         if not self._method.lead:
-            raise TypeError("members can be chosen only in a bank")
+            raise TypeError(ONLY_IN_A_BANK)
         return checked_members(members, self._memory.count).astype(int)
 
     def freeze(self, members: Any = None) -> None:
@@ -170,16 +177,24 @@ class Estimator(Readings):
         """Give u(k) after `update(None, y)`, as a controller that computes it from the estimate must."""
         self._method.set_input(self._memory, u, self._chosen(members))
 
+    def has_input(self, members: Any = None) -> bool:
+        """Whether `set_input` would replace a u that the latest sample has already."""
+        return self._method.has_input(self._memory, self._chosen(members))
+
     def mark_gap(self, members: Any = None) -> None:
         """Say that samples were lost, so that lags refill rather than span the gap."""
         self._method.mark_gap(self._memory, self._chosen(members))
 
+    def undoing(self) -> Callable[[], None]:
+        """Copy the state, and return a function that puts it back."""
+        return partial(np.copyto, self._memory.cells, self._memory.cells.copy())
+
     def snapshot(self) -> Snapshot:
         method = self._method
         if method.lead:
-            values = b"".join(self._memory.read(name).tobytes() for name in method.layout.saved)
+            values = joined(map(self._memory.read, method.layout.saved))
         else:
-            values = self._memory.cells.take(method.saved_cells).tobytes()
+            values = joined([self._memory.cells.take(method.saved_cells)])
         return Snapshot(method.spec_dict, method.sections, values)
 
     def save(self, path: str | os.PathLike[str]) -> None:

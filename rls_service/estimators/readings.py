@@ -7,6 +7,7 @@ import numpy as np
 
 from ..arrays import Array, by_name
 from ..kernels.native.memory import Memory
+from ..packing import labelled, plain
 from ..spec import Spec
 from ..status import FROZEN, STATUS_NAMES, STATUSES, UNEXCITED, Status
 from ..trust import Trusted
@@ -15,6 +16,9 @@ from .recipes import Method, uncertainty
 
 if TYPE_CHECKING:
     from ..model import Model
+
+
+ONLY_IN_A_BANK = "members can be chosen only in a bank"
 
 
 def _counter(name: str, meaning: str) -> Any:
@@ -181,11 +185,15 @@ class Readings:
     @property
     def unexcited(self) -> Any:
         """The names of the parameters that the data can't determine now."""
+        return self._unexcited(False)
+
+    def _unexcited(self, bulk: bool) -> Any:
         status = self._memory.read("verdict")[:, None]
         chosen = (status == UNEXCITED) & (self._memory.read("blamed") > 0)
         chosen |= self._method.undetermined(self._memory)
         names = np.array(self.names, object)
-        rows = [tuple(names[row]) for row in chosen]
+        kinds, kind_of = verdict.kinds_of(chosen)
+        rows = labelled([tuple(names[kind]) for kind in kinds], kind_of, bulk)
         return rows if self._method.lead else rows[0]
 
     def _quantile(self, level: float) -> Array:
@@ -235,41 +243,55 @@ class Readings:
         """A dynamic model's polynomials, poles and responses as they are now."""
         return (_no_bank_model if self._method.lead else self._method.model)(self.theta, self.noise_variance)
 
-    def brief(self, binary: bool = False) -> tuple[int, Any, Any, int, int]:
-        """(k, θ, status, changes, resets) as plain values, quickly. θ is a list, or float64 bytes."""
+    def brief(
+        self, binary: bool = False, members: Any = None, bulk: bool = False
+    ) -> tuple[int, Any, Any, int, int]:
+        """(k, θ, status, changes, resets) as plain values, quickly. θ is a list, or float64 bytes.
+
+        Here and below, `members` are a bank's, and `bulk` leaves a large array for `packing.pack`.
+        """
+        if members is not None:
+            raise TypeError(ONLY_IN_A_BANK)
         cells, offsets, method = self._cells, self._offsets, self._method
-        start = offsets["theta"]
-        theta = self.theta if method.y_shape else cells[start : start + method.layout.settings["n"]]
+        if method.y_shape:
+            theta = plain(self.theta, binary, bulk)
+        else:
+            start = offsets["theta"]
+            view = cells[start : start + method.layout.settings["n"]]
+            theta = view.tobytes() if binary else view.tolist()
         return (
             int(cells[offsets["samples"]]),
-            theta.tobytes() if binary else theta.tolist(),
+            theta,
             "frozen" if cells[offsets["frozen"]] else STATUS_NAMES[int(cells[offsets["verdict"]])],
             int(cells[offsets["changes"]]),
             int(cells[offsets["resets"]]),
         )
 
-    def assurance(self, binary: bool = False) -> tuple[Any, Any]:
+    def assurance(self, binary: bool = False, members: Any = None, bulk: bool = False) -> tuple[Any, Any]:
         """`trusted` and `reasons` as plain values, or None. They rarely change, so the last are kept."""
+        if members is not None:
+            raise TypeError(ONLY_IN_A_BANK)
         cells, offsets, method = self._cells, self._offsets, self._method
-        moment = cells[offsets["reviews"]], cells[offsets["findings"]], cells[offsets["frozen"]], binary
+        moment = cells[offsets["reviews"]], cells[offsets["findings"]], cells[offsets["frozen"]], binary, bulk
         if moment != self._assured[0]:
             _, (_, reasons), concerns = self._assured
             now = moment[1:3], self._memory.cells[method.blame_cells].tobytes()
             if now != concerns:
                 reasons = verdict.plain_reasons(method, self._memory)
-            self._assured = moment, (verdict.plain_trusted(method, self._memory, binary), reasons), now
+            trusted = verdict.plain_trusted(method, self._memory, binary, None, bulk)
+            self._assured = moment, (trusted, reasons), now
         return self._assured[1]
 
-    def describe(self, binary: bool = False) -> dict[str, Any]:
+    def describe(self, binary: bool = False, bulk: bool = False) -> dict[str, Any]:
         """The whole estimate as plain values. θ and its standard errors are lists, or float64 bytes."""
-        k, theta, status, changes, resets = self.brief(binary)
+        k, theta, status, changes, resets = self.brief(binary, bulk=bulk)
         description = {"k": k, "theta": theta, "status": status, "changes": changes, "resets": resets}
-        description["stderr"] = self.stderr.tobytes() if binary else self.stderr.tolist()
-        description["trusted"], reasons = self.assurance(binary)
+        description["stderr"] = plain(self.stderr, binary, bulk)
+        description["trusted"], reasons = self.assurance(binary, bulk=bulk)
         description["reasons"] = reasons or []
-        description |= {"names": list(self.names), "unexcited": self.unexcited}
+        description |= {"names": list(self.names), "unexcited": self._unexcited(bulk)}
         for name in _DESCRIBED:
-            description[name] = np.asarray(getattr(self, name)).tolist()
+            description[name] = plain(np.asarray(getattr(self, name)), False, bulk)
         if self.spec.input_field == "u" and not self._method.lead:
             description["model"] = self.model().to_dict()
         return description

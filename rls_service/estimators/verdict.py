@@ -7,12 +7,14 @@ from numpy.typing import NDArray
 
 from ..arrays import Array
 from ..kernels.native.memory import Memory
+from ..packing import plain
 from ..status import CODES
 from ..trust import Reason, spread_reasons
 from .recipes import Method
 
 _BLAMING = ("at_rest", "quiet", "no_variation", "systematic_error")
 _FROZEN = (Reason("frozen"),)
+_FLAGS_A_PASS = 32
 
 
 def trusted_arrays(method: Method, memory: Memory, members: Any = None) -> tuple[Array, Array, Array]:
@@ -24,14 +26,31 @@ def trusted_arrays(method: Method, memory: Memory, members: Any = None) -> tuple
     return theta, np.sqrt(variance if method.layout.recipe.factored else np.nan * variance), k
 
 
-def plain_trusted(method: Method, memory: Memory, binary: bool, members: Any = None) -> dict[str, Any] | None:
+def plain_trusted(
+    method: Method, memory: Memory, binary: bool, members: Any = None, bulk: bool = False
+) -> dict[str, Any] | None:
     """As the protocol has it. Arrays are lists, or float64 bytes."""
     theta, stderr, k = trusted_arrays(method, memory, members)
     if not k.any():
         return None
     shape = (*(k.shape if method.lead else ()), *method.spec.theta_shape)
-    plain = [each.tobytes() if binary else each.reshape(shape).tolist() for each in (theta, stderr)]
-    return {"k": k.astype(int).tolist() if method.lead else int(k[0]), "theta": plain[0], "stderr": plain[1]}
+    return {
+        "k": plain(k.astype(int), False, bulk) if method.lead else int(k[0]),
+        "theta": plain(theta.reshape(shape), binary, bulk),
+        "stderr": plain(stderr.reshape(shape), binary, bulk),
+    }
+
+
+def kinds_of(flags: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+    """The different rows in order, and each row's kind. `np.unique` by rows is slow, and holds the lock."""
+    kind_of = np.zeros(len(flags), np.intp)
+    if (flags == flags[0]).all():
+        return flags[:1], kind_of
+    for start in range(0, flags.shape[1], _FLAGS_A_PASS):
+        some = flags[:, start : start + _FLAGS_A_PASS]
+        keys = (kind_of << _FLAGS_A_PASS) + some @ (1 << np.arange(some.shape[1])[::-1])
+        _, firsts, kind_of = np.unique(keys, return_index=True, return_inverse=True)
+    return flags[firsts], kind_of
 
 
 def _concerned(method: Method, memory: Memory, code: str) -> NDArray[np.bool_]:
@@ -52,11 +71,10 @@ def grouped_reasons(method: Method, memory: Memory) -> list[tuple[Reason, NDArra
     for bit, code in enumerate(CODES):
         if present >> bit & 1:
             members = np.flatnonzero(findings >> bit & 1)
-            concerned = _concerned(method, memory, code)[members]
-            if (concerned == concerned[0]).all():
-                groups.append((Reason(code, tuple(names[concerned[0]])), members))
+            kinds, kind_of = kinds_of(_concerned(method, memory, code)[members])
+            if len(kinds) == 1:
+                groups.append((Reason(code, tuple(names[kinds[0]])), members))
                 continue
-            kinds, kind_of = np.unique(concerned, axis=0, return_inverse=True)
             by_kind = np.split(
                 members[np.argsort(kind_of, kind="stable")], np.bincount(kind_of).cumsum()[:-1]
             )
@@ -66,14 +84,16 @@ def grouped_reasons(method: Method, memory: Memory) -> list[tuple[Reason, NDArra
     return groups
 
 
-def plain_reasons(method: Method, memory: Memory, members: Any = None) -> list[dict[str, Any]] | None:
+def plain_reasons(
+    method: Method, memory: Memory, members: Any = None, bulk: bool = False
+) -> list[dict[str, Any]] | None:
     """As the protocol has them. In a bank, `rows` are the places in the reply's arrays that have it."""
     found = []
     for reason, having in grouped_reasons(method, memory):
         rows = having if members is None else np.flatnonzero(np.isin(members, having))
         if len(rows):
-            plain = {"code": reason.code, "parameters": list(reason.parameters), "message": str(reason)}
-            found.append(plain | {"rows": rows.tolist()} if method.lead else plain)
+            told = {"code": reason.code, "parameters": list(reason.parameters), "message": str(reason)}
+            found.append(told | {"rows": plain(rows, False, bulk)} if method.lead else told)
     return found or None
 
 

@@ -212,6 +212,12 @@ class DynamicMethod(Method, spec=DynamicSpec):
         cells = self._ring_cells(memory, members, structure.outputs + np.arange(structure.inputs))
         memory.write_at("ring", members, cells, np.where(np.abs(values) < lags.LARGEST, values, np.nan))
 
+    def has_input(self, memory: Memory, members: Any) -> bool:
+        structure = self.spec.structure
+        cells = self._ring_cells(memory, members, structure.outputs + np.arange(structure.inputs))
+        held = np.take_along_axis(memory.read("ring", members), cells, axis=1)
+        return not (self.has_direct_term or np.isnan(held).all())
+
     def mark_gap(self, memory: Memory, members: Any) -> None:
         for member in members.tolist():
             self.program.command(lags.forget_lags, memory.handle, member)
@@ -227,11 +233,18 @@ class DynamicMethod(Method, spec=DynamicSpec):
         )
         now = self._ring_cells(memory, None, structure.outputs + np.arange(structure.inputs), ahead=1)
         np.put_along_axis(ring, now, u, axis=1)
-        phi = np.empty((memory.count, structure.n))
-        for position, term in enumerate(structure.terms):
-            cells = self._ring_cells(memory, None, np.array(list(map(self.cell, term.factors)), int), ahead=1)
-            phi[:, position] = term.sign * np.take_along_axis(ring, cells, axis=1).prod(axis=1)
-        return phi
+        cells, used, signs = self._factors
+        places = self._ring_cells(memory, None, cells, ahead=1)
+        factors = np.take_along_axis(ring[:, None], places, axis=2)
+        return signs * factors.prod(axis=2, where=used)
+
+    @cached_property
+    def _factors(self) -> tuple[Any, Any, Array]:
+        """For each entry of φ: its factors' cells, padded to the degree; which are real; and its sign."""
+        terms, degree = self.spec.structure.terms, self.spec.structure.degree
+        cells = [[*map(self.cell, term.factors), *[0] * (degree - len(term.factors))] for term in terms]
+        used = np.arange(degree) < np.array([len(term.factors) for term in terms])[:, None]
+        return np.array(cells), used, np.array([term.sign for term in terms])
 
     def model(self, theta: Array, noise_variance: Any) -> Model:
         known = noise_variance if np.isfinite(noise_variance).all() else None

@@ -1,10 +1,12 @@
 """What differs from model to model. `Estimator` and `Bank` are the same for all of them."""
 
 import collections
+import copy
 import functools
 import weakref
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,6 +21,7 @@ from ...snapshot import StoredSection
 from ...spec import Spec
 from ...status import OK, TOO_FEW, WARMING_UP
 from . import tracking, uncertainty
+from .costs import Costs, costs_of
 
 if TYPE_CHECKING:
     from ...model import Model
@@ -49,6 +52,14 @@ class Method:
         self.program = Program(self.layout, sized=sized, single=spec.count is None)
         self.lead = () if spec.count is None else (spec.count,)
         self.y_shape = spec.theta_shape[:-1]
+
+    def for_count(self, count: int) -> Self:
+        """For a bank of another size, with this one's layout, so that nothing has to be compiled."""
+        other = copy.copy(self)
+        other.spec, other.lead = msgspec.structs.replace(self.spec, count=count), (count,)
+        for derived in ("spec_dict", "sections", "costs"):
+            vars(other).pop(derived, None)
+        return other
 
     def assemble(self, recipe: Recipe) -> None:
         tracking.add_options(recipe, self.spec)
@@ -121,12 +132,20 @@ class Method:
     def set_input(self, memory: Memory, u: Any, members: Any) -> None:
         raise TypeError(f"the model {self.spec.model!r} has no input u")
 
+    def has_input(self, memory: Memory, members: Any) -> bool:
+        """Whether any of these members holds a u for its latest sample."""
+        return False
+
     def stands_in_for_input(self, lead: tuple[int, ...]) -> Array:
         """What `update(None, y)` gives in place of the input that comes later."""
         raise TypeError(f"{self.spec.input_field} is missing")
 
     def model(self, theta: Array, noise_variance: Any) -> "Model":
         raise TypeError(f"the model {self.spec.model!r} is a regression, and has no transfer function")
+
+    @functools.cached_property
+    def costs(self) -> Costs:
+        return costs_of(self.spec, self.layout)
 
     @functools.cached_property
     def names(self) -> tuple[str, ...]:
