@@ -21,7 +21,7 @@ class Reply(msgspec.Struct, omit_defaults=True, gc=False):
     shapes: dict[str, list[int]] | None = None
     events: list[str] | None = None
     innovations: Any = None
-    members: list[int] | None = None
+    members: Any = None
     id: Any = None
     duplicate: bool = False
     gap: bool = False
@@ -46,6 +46,6 @@ class Notice(msgspec.Struct, omit_defaults=True, gc=False):
     shapes: dict[str, list[int]] | None = None
     events: list[str] | None = None
     innovations: Any = None
-    members: list[int] | None = None
+    members: Any = None
     repeat: bool = False
     omitted: list[str] | None = None

@@ -69,6 +69,13 @@ class Predict(Named, tag="predict"):
     x: Array | None = None  # Whichever of the two the estimator takes.
 
 
+class Upload(Named, tag="upload", kw_only=True):
+    """A piece of a snapshot that is too large for one `create`."""
+
+    offset: int | float
+    data: Annotated[bytes, Meta(min_length=1)]
+
+
 class Change(Named):
     """A request that changes state, and so is stored and can be numbered."""
 
@@ -81,6 +88,7 @@ class Create(Change, tag="create", kw_only=True):
     name: Annotated[str, Meta(pattern=NAME_PATTERN)]
     spec: Raw = Raw()
     snapshot: bytes | None = None
+    uploaded: bool = False
     publish_rate: Rate = None
 
 
@@ -147,7 +155,7 @@ class SetPublishRate(Change, tag="set_publish_rate", kw_only=True):
 
 AnyRequest = (
     Update | Run | Input | Info | Subscribed | List | Latest | Get | TakeSnapshot | Predict | Create | Delete
-    | Freeze | Resume | ResetCovariance | MarkGap | SetTheta | SetForgetting | SetPublishRate
+    | Freeze | Resume | ResetCovariance | MarkGap | SetTheta | SetForgetting | SetPublishRate | Upload
 )  # fmt: skip
 _KINDS: tuple[type[Request], ...] = AnyRequest.__args__
 
@@ -200,6 +208,25 @@ def id_in(frame: bytes) -> Id:
         return _decode_header(frame).id
     except _DECODE_ERRORS:
         return None
+
+
+def is_same(first: Request, second: Request) -> bool:
+    """Whether two requests differ at most in their ids."""
+    if type(first) is not type(second) or first.shapes != second.shapes:
+        return False
+    pairs = (
+        (getattr(first, name), getattr(second, name)) for name in first.__struct_fields__ if name != "id"
+    )
+    return all(np.array_equal(a, b, equal_nan=True) if type(a) is np.ndarray else a == b for a, b in pairs)
+
+
+def copy_in(frame: bytes, request: Request) -> Any:
+    """The request in a frame, if it is `request` sent again. Otherwise None."""
+    try:
+        copy = decode_request(frame)
+    except ServiceError:
+        return None
+    return copy if is_same(request, copy) else None
 
 
 def checked_seq(request: Change) -> int:

@@ -35,6 +35,11 @@ class Limits(_Table, frozen=True):
     log_bytes: Bytes = 64 * MIB
 
 
+def is_over(own: int, total: int, limit: int) -> bool:
+    """Whether a connection's queue is too long. If all together are, only the short ones may grow."""
+    return own > limit or (total > 4 * limit and own > limit // 64)
+
+
 class Security(_Table, frozen=True):
     key: str | None = None
     writers: tuple[str, ...] = ()

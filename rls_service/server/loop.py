@@ -1,6 +1,6 @@
 """The server's loop: take a batch of requests, store its changes with one write, then answer.
 
-Everything slow is done in steps between batches, or by a thread that wakes the loop when it is done.
+Everything slow is done in short steps between batches, or by a thread that wakes the loop when it is done.
 """
 
 import logging
@@ -34,8 +34,8 @@ class Loop:
         self.after_additions: Callable[[], None] | None = None  # Called soon after estimators are created.
         self._engine, self._waiter, self._store, self._recorder = engine, waiter, store, recorder
         self._router, queue_bytes = sockets.router, engine.registry.limits.queue_bytes
-        self._outbox = Outbox(sockets.router, queue_bytes, engine.counters)
-        self._inbox = Inbox(sockets, engine, self._outbox, queue_bytes)
+        self._outbox = Outbox(sockets.router, queue_bytes, engine.counters, engine.lines.desert)
+        self._inbox = Inbox(sockets, engine, self._outbox)
         self._publisher = Publisher(sockets.publisher, engine.feed, engine.counters)
         self._additions = engine.registry.additions
         self._stopping = False
@@ -47,7 +47,7 @@ class Loop:
 
     def run(self) -> None:
         lines, feed, replies = self._engine.lines, self._engine.feed, self._engine.replies
-        router, inbox, publisher = self._router, self._inbox, self._publisher
+        router, inbox, outbox, publisher = self._router, self._inbox, self._outbox, self._publisher
         store, waiter, rhythm, clock = self._store, self._waiter, self._waiter.rhythm, time.monotonic
         chores_due, waited, readable = 0.0, False, True
         while not self._stopping:
@@ -67,7 +67,7 @@ class Loop:
             # Asking also lets ZeroMQ notice other clients, which it puts off while one has requests queued.
             readable = is_readable(router)
             rested = not (readable or working)
-            if rested or now >= chores_due:
+            if rested or now >= chores_due or (outbox.debts and not outbox.retry_pause):
                 chores_due = now + _CHORE_SECONDS
                 publisher.stirred |= not rested
                 readable |= rested
@@ -87,7 +87,7 @@ class Loop:
             return True
         working = engine.lines.step()
         if now >= engine.feed.due:
-            engine.feed.tick(now, engine.lines.busy)
+            engine.tick(now)
         self._flush()
         if store and store.log.size >= store.threshold:
             store.step(now, engine.lines.busy)
@@ -127,6 +127,8 @@ class Loop:
             if self._store.log.failure:
                 raise OSError(f"stopping, since the disk failed to store changes: {self._store.log.failure}")
             self._engine.counters.checkpoints = self._store.checkpoints
+        if self._engine.uploads.by_name:
+            self._engine.uploads.expire(self._engine.replies.now)
         registry.producers.age(time.time(), registry.limits.producer_idle_seconds)
         if self._additions != registry.additions and self.after_additions:
             self._additions = registry.additions
@@ -135,13 +137,14 @@ class Loop:
 
     def _next_due(self) -> float:
         due = min(self._engine.feed.due, self._store.due if self._store else math.inf)
+        if self._engine.uploads.by_name:
+            due = min(due, self._engine.uploads.due())
         return min(due, time.monotonic() + self._outbox.retry_pause) if self._outbox.debts else due
 
     def _finish(self) -> None:
-        self._engine.lines.finish_blocks()
+        self._engine.finish()
         self._flush()
         if self._store is not None:
-            self._engine.lines.busy.clear()
             try:
                 self._store.save()
             except OSError as error:

@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from rigs import ROOT
-from rigs.samples import SPEC
+from rigs.samples import SPEC, local
 from rigs.servers import ANY_PORT
-from rls_service import Client
+from rls_service import Client, ServiceError
 from rls_service.cli import main
 from rls_service.server import Config, Server, load_config
 
@@ -85,6 +85,46 @@ def test_another_edit_is_refused_until_the_state_is_discarded_by_name(restart):
     assert restart({"motor": SPEC}).k == 1
     fresh = restart({"motor": SPEC | {"n": 4}}, discard=["motor"])
     assert (fresh.k, len(fresh.theta)) == (0, 4)
+
+
+@pytest.mark.parametrize("declared", [{}, {"publish_rate": 5}])
+@pytest.mark.parametrize("commanded", [2, None])
+def test_a_commanded_publish_rate_lasts_until_the_declared_one_is_edited(
+    start_server, tmp_path, declared, commanded
+):
+    def rate_after_a_start(state, settings):
+        server = start_server(state, estimators={"motor": SPEC | settings})
+        with Client(server.endpoint) as client:
+            rate = client.get("motor").publish_rate
+        server.shut_down()
+        return rate
+
+    first = start_server(estimators={"motor": SPEC | declared})
+    with Client(first.endpoint) as client:
+        client.set_publish_rate("motor", commanded)
+    crashed = shutil.copytree(tmp_path / "state", tmp_path / "crashed")
+    first.shut_down()
+    for state in (tmp_path / "state", crashed):
+        assert rate_after_a_start(state, declared) == commanded
+        assert rate_after_a_start(state, declared | {"forgetting": 0.9}) == commanded
+        assert rate_after_a_start(state, {"publish_rate": 7}) == 7
+
+
+def test_a_declared_name_is_created_again_only_with_its_spec(start_server):
+    server = start_server(estimators={"motor": SPEC})
+    with Client(server.endpoint) as client:
+        client.delete("motor")
+        for other, word in ((SPEC | {"n": 4}, "n"), (SPEC | {"forgetting": 0.9}, "forgetting")):
+            with pytest.raises(ServiceError, match=f"declares motor with another {word}:"):
+                client.create("motor", other)
+        with pytest.raises(ServiceError, match="declares motor"):
+            client.create("motor", local(SPEC | {"n": 4}))
+        client.create("motor", SPEC)
+        client.delete("motor")
+        client.create("motor", local(SPEC | {"forgetting": 0.9}))  # Saved before λ was edited.
+    server.shut_down()
+    with Client(start_server(estimators={"motor": SPEC}).endpoint) as client:
+        assert client.get("motor").forgetting == SPEC["forgetting"]
 
 
 @pytest.mark.parametrize(

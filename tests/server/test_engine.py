@@ -246,6 +246,35 @@ def test_producers_are_limited_and_idle_ones_expire(start_server, connect):
     assert wire.ask("update", **SAMPLE, producer="b", seq=1)["k"] == 2
 
 
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_deleted_name_gives_up_its_producers_slots(start_server, connect, restarts):
+    server = start_server(limits=Limits(producers=3))
+    wire = connect(server.endpoint)
+    wire.ask("create", name="motor", spec=SPEC)
+    wire.ask("update", **SAMPLE, producer="a", seq=1)
+    for index in range(6):
+        name = {"name": f"e{index % 4}"}
+        wire.ask("create", **name, spec=SPEC)
+        for producer in (f"b{index}", f"c{index}"):
+            assert wire.ask("update", **SAMPLE | name, producer=producer, seq=1)["ok"]
+        assert wire.ask("update", **SAMPLE, producer="d", seq=1)["error"] == "limit"
+        wire.ask("delete", **name)
+        if restarts:
+            server.shut_down()
+            server = start_server(limits=Limits(producers=3))
+            wire = connect(server.endpoint)
+    assert wire.ask("update", **SAMPLE, producer="a", seq=1)["duplicate"]
+
+
+def test_a_name_that_is_created_again_keeps_its_producers(start_server, connect):
+    wire = connect(start_server(limits=Limits(producers=1)).endpoint)
+    wire.ask("create", name="motor", spec=SPEC)
+    wire.ask("delete", name="motor", producer="a", seq=1)
+    wire.ask("create", name="motor", spec=SPEC)
+    assert wire.ask("update", **SAMPLE, producer="b", seq=1)["error"] == "limit"
+    assert wire.ask("delete", name="motor", producer="a", seq=1)["duplicate"]
+
+
 def test_a_deleted_estimator_is_freed_without_the_collector(server, motor):
     # A served process exempts its estimators from collection, so they must hold no cycle.
     gc.disable()

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from rigs.samples import ARX_SPEC, SPEC, THETA, local, plant, regression
-from rls_service import Client, Subscriber
+from rigs.servers import wait_until
+from rls_service import Client, ServiceError, Subscriber
 from tests.public_data import public
 
 
@@ -26,6 +27,49 @@ def test_a_controller_gives_y_first_and_gets_the_model(client):
     assert client.get("plant").theta == pytest.approx([-0.9, 0.5])
     assert client.model("plant").poles == pytest.approx([0.9])
     assert client.predict("plant") == pytest.approx(0.9 * y + 0.5 * u)
+
+
+@pytest.mark.parametrize("count", [None, 2])
+def test_a_second_input_for_one_sample_is_refused(client, count):
+    def each(value):
+        return [value] * count if count else value
+
+    client.create("plant", ARX_SPEC | {"count": count})
+    for u, y in zip(*plant(50), strict=True):
+        client.update("plant", None, each(y))
+        client.set_input("plant", each(u))
+        with pytest.raises(ServiceError, match="has its u already"):
+            client.set_input("plant", each(u + 1))
+    assert np.ravel(client.get("plant").theta)[:2] == pytest.approx([-0.9, 0.5])
+    client.update("plant", each(1.0), each(1.0))
+    with pytest.raises(ServiceError, match="has its u already"):
+        client.set_input("plant", each(2.0))
+    client.mark_gap("plant")
+    client.set_input("plant", each(2.0))
+
+
+def test_each_member_of_a_bank_takes_its_own_input(client):
+    client.create("pack", ARX_SPEC | {"count": 3})
+    client.update("pack", None, [1.0, 2.0, 3.0])
+    client.set_input("pack", [1.0], members=[2])
+    client.set_input("pack", [1.0], members=[0])
+    with pytest.raises(ServiceError, match="has its u already"):
+        client.set_input("pack", [1.0, 1.0], members=[1, 2])
+    client.set_input("pack", [1.0], members=[1])
+
+
+def test_a_controller_goes_on_after_an_input_that_was_taken_but_timed_out(server, client, monkeypatch):
+    client.create("plant", ARX_SPEC)
+    with Client(server.endpoint) as controller:
+        controller.update("plant", None, 1.0)
+        with monkeypatch.context() as patch:
+            patch.setattr(server.loop._outbox, "send", lambda *_: None)
+            patch.setattr(controller._session, "timeout", 0.1)
+            with pytest.raises(TimeoutError):
+                controller.set_input("plant", 1.0)
+        wait_until(server.registry.entries["plant"].estimator.has_input)
+        assert controller.set_input("plant", 2.0).gap  # The sample between them was never sent.
+        assert controller.update("plant", None, 3.0).k == 2
 
 
 def test_a_regression_has_no_model(client):

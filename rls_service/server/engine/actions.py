@@ -15,12 +15,13 @@ from rls_service.spec import Spec, parse_spec
 _LISTED = {list, float, type(None)}
 
 
-def take_sample(entry: Entry, request: Update) -> Any:
-    """Update with one sample, and return its innovation."""
+def take_sample(entry: Entry, request: Update, unlocked: bool = False) -> Any:
+    """Update with one sample, and return its innovation. `unlocked` lets other threads run meanwhile."""
     regressor = input_of(entry, request)
-    if request.instrument is None and request.noise is None and request.members is None:
+    if request.instrument is None and request.noise is None and request.members is None and not unlocked:
         return entry.estimator.update(regressor, request.y, request.weight, request.t)
-    return entry.estimator.update(regressor, request.y, request.weight, request.t, **_extras(entry, request))
+    update = entry.estimator.update_unlocked if unlocked else entry.estimator.update
+    return update(regressor, request.y, request.weight, request.t, **_extras(entry, request))
 
 
 def block_of(entry: Entry, request: Run) -> Any:
@@ -35,10 +36,10 @@ def last_time(request: Run) -> float | None:
     return float(numbers(request.t, "t").flat[-1])
 
 
-def members_of(request: requests.Named) -> list[int] | None:
-    """The members of a bank that an accepted request chose."""
+def members_of(request: requests.Named) -> Any:
+    """The members of a bank that an accepted request chose, as an array; or None."""
     members = getattr(request, "members", None)
-    return None if members is None else numbers(members, "members").astype(int).ravel().tolist()
+    return None if members is None else numbers(members, "members").astype(int).ravel()
 
 
 def is_binary(request: Change) -> bool:
@@ -73,16 +74,30 @@ def command(entry: Entry, request: Change) -> None:
             entry.publish_rate, entry.publish_after = request.publish_rate, 0.0
 
 
+def first_input(entry: Entry, request: Any) -> None:
+    """An `input`, unless it would replace one."""
+    if entry.estimator.has_input(request.members):
+        raise ValueError(
+            f"the latest sample of {entry.name} has its u already: "
+            "send the next update first, or mark_gap if samples were lost"
+        )
+    command(entry, request)
+
+
+def snapshot_of(entry: Entry) -> bytes:
+    return entry.estimator.snapshot().to_bytes()
+
+
 def after_gap(entry: Entry, act: Callable[[], Any]) -> Any:
     """Refill the lags, then act. If that is refused, the lags are as they were."""
     if not entry.dynamic:
         return act()
-    before = entry.estimator.snapshot()
+    undo = entry.estimator.undoing()
     try:
         entry.estimator.mark_gap()
         return act()
     except Exception:
-        entry.estimator = estimators.restore(before)
+        undo()
         raise
 
 

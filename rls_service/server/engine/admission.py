@@ -5,9 +5,9 @@ Each sample passes both, so the usual case of each, the next seq and enough room
 
 from typing import Any
 
+from rls_service.protocol import ServiceError
 from rls_service.protocol.requests import Change
 from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Journal
-from rls_service.server.engine.lines import Job
 from rls_service.server.engine.numbering import NEXT, REPEAT, Stream, Turn
 from rls_service.server.engine.registry import Registry
 
@@ -44,13 +44,14 @@ class Admission:
             self._producers.advance(stream, int(seq))
         return stream
 
-    def keeping_room(self, frame: bytes, job: Job) -> Job:
-        """Run an admitted job, and keep others from taking its room in the journal between its steps."""
-        journal, size = self._journal, len(frame) + ITEM_OVERHEAD
-        journal.room -= size
-        journal.held += size
+    def would_take(self, request: Change, frame: bytes) -> bool:
+        """Whether a change would be admitted now, and is no repeat."""
         try:
-            yield from job
-        finally:
-            journal.held -= size
-            journal.room += size
+            return self.admit(request, frame) is not REPEAT
+        except ServiceError:
+            return False
+
+    def keep_room(self, size: int) -> None:
+        """Keep others from taking an admitted job's room between its steps. A negative size gives it back."""
+        self._journal.room -= size
+        self._journal.held += size

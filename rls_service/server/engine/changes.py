@@ -1,109 +1,185 @@
-"""The order of every change: admit it, make it, record it, reply. One that raises has changed nothing."""
+"""The order of every change: admit it, make it, record it, reply. One that raises has changed nothing.
+
+A quick sample is taken at once. Every other change is a job, which holds its name from start to end.
+"""
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
-from rls_service.protocol import requests
-from rls_service.protocol.requests import Change, Create, Delete, Run, Update
-from rls_service.server.engine import actions, blocks, creation
+from rls_service.protocol import Code, ServiceError, requests
+from rls_service.protocol.requests import Change, Create, Delete, Input, Run, Update
+from rls_service.server.engine import actions, blocks, replies
 from rls_service.server.engine.admission import Admission
-from rls_service.server.engine.compiler import Compiler
 from rls_service.server.engine.counters import Counters
-from rls_service.server.engine.journal import Gap, Item, Journal, Seen
-from rls_service.server.engine.lines import Job
-from rls_service.server.engine.numbering import AFTER_GAP, REPEAT
+from rls_service.server.engine.creation import Creation
+from rls_service.server.engine.feed import Feed
+from rls_service.server.engine.journal import ITEM_OVERHEAD, Gap, Item, Journal, Seen
+from rls_service.server.engine.lines import Job, Steps
+from rls_service.server.engine.numbering import AFTER_GAP, NEXT, REPEAT
 from rls_service.server.engine.registry import Entry, Registry
-from rls_service.server.engine.replies import Replies
+from rls_service.server.engine.replies import Answer, Replies
+from rls_service.server.engine.workers import LOOP_SECONDS, QUICK_BYTES, Workers, seconds_for
 
 
 class Changes:
     def __init__(
-        self, registry: Registry, journal: Journal, compiler: Compiler, replies: Replies, counters: Counters
+        self,
+        registry: Registry,
+        journal: Journal,
+        creation: Creation,
+        workers: Workers,
+        replies: Replies,
+        feed: Feed,
+        counters: Counters,
     ) -> None:
         self._registry = registry
         self._journal = journal
         self._admission = Admission(registry, journal)
-        self._compiler = compiler
+        self._creation = creation
+        self._workers = workers
         self._replies = replies
+        self._feed = feed
         self._counters = counters
 
-    def take_sample(self, peer: Hashable, request: Update, frame: bytes) -> None:
-        entry = self._registry.entries.get(request.name) or self._registry.find(request.name)
-        turn = self._admission.admit(request, frame)
-        if turn is REPEAT:
-            self._answer_repeat(peer, request)
-            return
-        if gap := turn is AFTER_GAP:
-            innovation = actions.after_gap(entry, functools.partial(actions.take_sample, entry, request))
-            self._record_gap(entry)
-        else:
+    def take_if_quick(self, peer: Hashable, request: Update | Input, frame: bytes) -> bool:
+        """The usual sample or its input, with no job. False, with nothing done, if it needs one."""
+        entry = self._registry.entries.get(request.name)
+        if entry is None or entry.is_heavy or len(frame) > QUICK_BYTES:
+            return False
+        if self._admission.admit(request, frame) is not NEXT:
+            return False
+        if type(request) is Update:
             innovation = actions.take_sample(entry, request)
-        entry.t, entry.author = request.t, self._admission.record(request, frame, frame)
-        self._counters.samples += 1
-        self._replies.to_samples(peer, entry, request, innovation, gap)
+            entry.t, entry.author, entry.answer = (
+                request.t,
+                self._admission.record(request, frame, frame),
+                None,
+            )
+            self._counters.samples += 1
+            self._replies.to_sample(peer, entry, request, innovation)
+        else:
+            actions.first_input(entry, request)
+            self._record(entry, request, frame, frame)
+            self._replies.outgoing.append((peer, replies.of_command(entry, request, False, None)[1]))
+        return True
 
-    def begin(self, peer: Hashable, request: Change, frame: bytes) -> Job | None:
-        """Any change but a single sample. One that may be slow is returned as a job, to be run at once."""
+    def make(self, peer: Hashable, request: Change, frame: bytes) -> Steps[Answer | None]:
+        """Any change. It returns the answer if that is not an estimate, which it sends itself."""
+        yield from self._hold(request, frame)
+        if isinstance(request, Create) and request.uploaded:
+            request, frame = yield from self._creation.with_upload(request)
         turn = self._admission.admit(request, frame)
         if turn is REPEAT:
-            self._answer_repeat(peer, request)
-        elif isinstance(request, Create):
-            return self._admission.keeping_room(frame, self._create(peer, request, frame))
-        elif isinstance(request, Run):
-            return self._admission.keeping_room(frame, self._run(peer, request, frame, turn is AFTER_GAP))
-        else:
-            self._command(peer, request, frame, turn is AFTER_GAP)
+            return (yield from self._repeat(peer, request, frame))
+        self._admission.keep_room(len(frame) + ITEM_OVERHEAD)
+        try:
+            if isinstance(request, Create):
+                return (yield from self._create(request, frame))
+            entry, gap = self._registry.find(request.name), turn is AFTER_GAP
+            if isinstance(request, Update):
+                yield from self._update(peer, entry, request, frame, gap)
+            elif isinstance(request, Run):
+                yield from self._run(peer, entry, request, frame, gap)
+            else:
+                yield from self._command(peer, entry, request, frame, gap)
+        finally:
+            self._admission.keep_room(-len(frame) - ITEM_OVERHEAD)
         return None
 
-    def _create(self, peer: Hashable, request: Create, frame: bytes) -> Job:
-        entry = yield from creation.new_entry(request, len(frame), self._registry, self._compiler)
-        if entry is not None:
+    def _hold(self, request: Change, frame: bytes) -> Job:
+        """Wait for the name. A `delete` does not wait for the end of a long block."""
+        entry = self._registry.entries.get(request.name) if isinstance(request, Delete) else None
+        if entry is None or not self._admission.would_take(request, frame):
+            yield request.name
+            return
+        gone = f"{entry.name} was deleted before this block was taken"
+        entry.interruption = functools.partial(ServiceError, Code.UNKNOWN_NAME, gone)
+        yield request.name
+        entry.interruption = None
+
+    def _create(self, request: Create, frame: bytes) -> Steps[Answer]:
+        made = yield from self._creation.new_entry(request, len(frame))
+        if made is not None:
+            entry, k = made
             self._registry.add(entry)
             self._record(entry, request, frame, frame)
-            self._counters.commanded("create", entry.name, entry.estimator.brief(True)[0])
+            self._counters.commanded("create", entry.name, k)
         elif request.producer is not None:
             seen = Seen(request.name, request.producer, request.seq)
             self._record(self._registry.find(request.name), request, frame, seen)
-        self._replies.answer(peer, request.id, {"created": entry is not None})
+        return Answer({"created": made is not None})
 
-    def _run(self, peer: Hashable, request: Run, frame: bytes, gap: bool) -> Job:
-        entry = self._registry.find(request.name)
-        innovations = yield from blocks.run_in_slices(entry, request, gap)
-        entry.t = actions.last_time(request)
+    def _update(self, peer: Hashable, entry: Entry, request: Update, frame: bytes, gap: bool) -> Job:
+        seconds = entry.costs.sample + seconds_for(len(frame))
+        take = functools.partial(actions.take_sample, entry, request, seconds > LOOP_SECONDS)
+        innovation = yield from self._act(entry, seconds, take, gap)
+        entry.t, entry.author, entry.answer = request.t, self._admission.record(request, frame, frame), None
+        self._counters.samples += 1
+        yield from self._tell(peer, entry, len(frame), True, replies.of_samples, request, gap, innovation)
+
+    def _run(self, peer: Hashable, entry: Entry, request: Run, frame: bytes, gap: bool) -> Job:
+        innovations = yield from blocks.take(entry, request, len(frame), gap, self._workers, self._feed)
+        entry.t = yield from self._workers.do(seconds_for(innovations.nbytes) / 8, actions.last_time, request)
+        item: Item = frame
+        if not self._journal.keeps_blocks:
+            item = yield from blocks.shortest_item(entry, request, frame, self._workers)
         if gap:
             self._record_gap(entry)
-        item = frame if self._journal.keeps_blocks else blocks.shortest_item(entry, request, frame)
         self._record(entry, request, frame, item)
         self._counters.samples += len(innovations)
-        self._replies.to_samples(peer, entry, request, innovations[-1], gap, innovations)
+        told = (request, gap, innovations[-1], innovations)
+        yield from self._tell(peer, entry, innovations.nbytes, True, replies.of_samples, *told)
 
-    def _command(self, peer: Hashable, request: Change, frame: bytes, gap: bool) -> None:
-        entry = self._registry.find(request.name)
-        if gap:
-            actions.after_gap(entry, functools.partial(actions.command, entry, request))
-            self._record_gap(entry)
-        else:
-            actions.command(entry, request)
+    def _command(self, peer: Hashable, entry: Entry, request: Change, frame: bytes, gap: bool) -> Job:
+        # After a gap the lags are empty. A log is redone without this check, since older releases had none.
+        act = actions.first_input if isinstance(request, Input) and not gap else actions.command
+        seconds = entry.costs.sample + seconds_for(len(frame))
+        yield from self._act(entry, seconds, functools.partial(act, entry, request), gap)
         self._record(entry, request, frame, frame)
         # An input follows every sample of a loop, and changes no estimate: it is no news.
-        event = None if isinstance(request, requests.Input) else requests.op_of(type(request))
-        self._replies.to_command(peer, entry, request, gap, event)
-        if isinstance(request, Delete):
-            self._registry.remove(entry.name)
+        event = None if isinstance(request, Input) else requests.op_of(type(request))
+        try:
+            is_news = event is not None
+            k = yield from self._tell(
+                peer, entry, len(frame), is_news, replies.of_command, request, gap, event
+            )
+            if event is not None:
+                self._counters.commanded(event, entry.name, k)
+        finally:
+            if isinstance(request, Delete):
+                self._registry.remove(entry.name)
 
-    def _answer_repeat(self, peer: Hashable, request: Change) -> None:
+    def _repeat(self, peer: Hashable, request: Change, frame: bytes) -> Steps[Answer | None]:
         self._counters.duplicates += 1
         entry = self._registry.entries.get(request.name)
         if entry is None or isinstance(request, Create):
-            self._replies.answer(peer, request.id, {"duplicate": True})
-        else:
-            is_latest = self._registry.producers.is_last_of(entry.author, request)
-            self._replies.to_repeat(peer, entry, request, is_latest)
+            return Answer({"duplicate": True})
+        is_latest = self._registry.producers.is_last_of(entry.author, request)
+        yield from self._tell(peer, entry, 0, False, replies.of_repeat, request, is_latest)
+        return None
+
+    def _act(self, entry: Entry, seconds: float, act: Callable[[], Any], gap: bool) -> Steps[Any]:
+        """Change an estimator. The caller records that before its next step."""
+        if not gap:
+            return (yield from self._workers.do(seconds, act))
+        result = yield from self._workers.do(seconds, actions.after_gap, entry, act)
+        self._record_gap(entry)
+        return result
+
+    def _tell(
+        self, peer: Hashable, entry: Entry, size: int, is_news: bool, build: Callable[..., Any], *facts: Any
+    ) -> Steps[int]:
+        """Send the estimate that `build` makes, to which the request adds `size` bytes. Returns its k."""
+        seconds = entry.costs.estimate + seconds_for(size) / 8
+        reply, frame = yield from self._workers.do(seconds, build, entry, *facts)
+        self._replies.send(peer, entry, reply, frame, is_news)
+        return int(reply.k)
 
     def _record(self, entry: Entry, request: Change, frame: bytes, item: Item) -> None:
         """Record a change after which the latest sample's reply can no longer be repeated."""
         self._admission.record(request, frame, item)
-        entry.author = None
+        entry.author = entry.answer = None
 
     def _record_gap(self, entry: Entry) -> None:
         self._counters.gaps += 1

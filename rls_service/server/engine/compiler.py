@@ -8,14 +8,15 @@ import logging
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Generator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable
 from typing import Any
 
 import msgpack
 
 from rls_service import estimators
 from rls_service.server.engine.actions import new_estimator
+from rls_service.server.engine.lines import Steps
+from rls_service.server.engine.workers import UNKNOWN_SECONDS, Workers
 from rls_service.snapshot import Snapshot
 from rls_service.spec import Spec, parse_spec
 
@@ -27,8 +28,8 @@ _QUICK_SPECS = 256
 
 class Compiler:
     def __init__(self, wake: Callable[[], None]) -> None:
-        self._wake = wake
-        self._thread = ThreadPoolExecutor(1, "compiler")
+        self.wake = wake
+        self._thread = Workers(wake, 1, "compiler")
         self._child: subprocess.Popen[bytes] | None = None
         self._closed = False
         self._quick: set[Spec] = set()
@@ -37,21 +38,17 @@ class Compiler:
         """Whether the loop may build this itself. For a new spec, even working out its size takes a while."""
         return spec in self._quick
 
-    def aside(self, function: Callable[..., Any], *arguments: Any) -> Generator[Future[Any], None, Any]:
-        """A job's step that calls a function on the compiler's thread. The loop is woken when it returns."""
-        future = self._thread.submit(function, *arguments)
-        future.add_done_callback(lambda _: self._wake())
-        yield future
-        return future.result()
+    def build(self, spec: Spec, snapshot: Snapshot | None) -> Steps[Any]:
+        """A job's step that makes an estimator, compiling if need be."""
+        return self._thread.do(UNKNOWN_SECONDS, self._build, spec, snapshot)
 
     def close(self) -> None:
         self._closed = True
         if self._child is not None:
             self._child.kill()
-        self._thread.shutdown(cancel_futures=True)
+        self._thread.close()
 
-    def build(self, spec: Spec, snapshot: Snapshot | None) -> Any:
-        """Make an estimator, compiling if need be. It is for `aside`."""
+    def _build(self, spec: Spec, snapshot: Snapshot | None) -> Any:
         if not estimators.is_prepared(spec):
             self._compile(spec.to_dict())
             if self._closed:
@@ -81,5 +78,5 @@ class Compiler:
 
 def compile_from_stdin() -> None:
     """The child process."""
-    os.nice(10)
+    os.setpriority(os.PRIO_PROCESS, 0, max(10, os.getpriority(os.PRIO_PROCESS, 0)))
     estimators.prepare(parse_spec(msgpack.unpackb(sys.stdin.buffer.read())))

@@ -1,14 +1,20 @@
 """What goes out to subscribers and when: counters, rate limits and the estimate on joining. No sockets."""
 
 import heapq
+import logging
 import math
 from collections.abc import Container, Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
+from rls_service.packing import Packed
 from rls_service.protocol.replies import Notice, Reply, encode
+from rls_service.server.engine.lines import NO_NAME, Job, Steps
 from rls_service.server.engine.registry import Entry, Registry
+from rls_service.server.engine.workers import Workers
+
+log = logging.getLogger(__name__)
 
 # Repeats for a new subscriber are paced, or a large fleet would overflow its queue and hold up samples.
 _REPEAT_BYTES_A_TURN = 4096
@@ -21,6 +27,7 @@ class Feed:
         self.outgoing: list[tuple[bytes, bytes]] = []  # Topics and messages, to send once they are stored.
         self.topics: set[bytes] = set()
         self.due = math.inf  # When `tick` next has work.
+        self.owed: dict[str, bool] = {}  # Names that `catch_up` must read, and whether that is just a repeat.
         self._registry = registry
         self._instance = instance
         self._default_rate = default_rate
@@ -63,14 +70,41 @@ class Feed:
     def current(self, entry: Entry) -> Notice | None:
         """An entry's estimate as it stands, or None before there is one."""
         binary = entry.declared.count is not None
-        k, theta, status, *_ = entry.estimator.brief(binary)
+        k, theta, status, *_ = entry.estimator.brief(binary, bulk=True)
         if k == 0 and entry.innovation is None:
             return None
-        trusted, reasons = entry.estimator.assurance(binary)
+        trusted, reasons = entry.estimator.assurance(binary, bulk=True)
         reply = Reply(True, k, theta, status, trusted, reasons, None, entry.t, entry.shapes)
         if entry.members is None:
             reply.innovation, reply.shapes = entry.innovation, entry.sample_shapes or entry.shapes
         return replace(self._notice(entry, reply), repeat=True)
+
+    def read(self, entry: Entry, workers: Workers) -> Steps[Notice | None]:
+        """`current`, as a job's steps, for an entry that may be busy or slow to read."""
+        if entry.standing:
+            return entry.standing[0]
+        yield entry.name
+        notice = None
+        if self._registry.entries.get(entry.name) is entry:
+            notice = yield from workers.do(entry.costs.estimate, self.current, entry)
+        yield NO_NAME
+        return notice
+
+    def catch_up(self, workers: Workers) -> Job:
+        """Send what `tick` could not read at once."""
+        while self.owed:
+            name = next(iter(self.owed))
+            is_repeat, entry = self.owed.pop(name), self._registry.entries.get(name)
+            try:
+                notice = entry and (yield from self.read(entry, workers))
+            except MemoryError:
+                log.warning("there is no memory to publish %s", name)
+                continue
+            # Unless a newer one has gone out meanwhile.
+            if entry and notice and notice.counter == entry.counter:
+                entry.counter += not is_repeat
+                self._send(entry, replace(notice, counter=entry.counter, repeat=is_repeat))
+            yield None
 
     def tick(self, now: float, busy: Container[str]) -> None:
         """Send what a rate limit held back, and some of what new subscribers are owed."""
@@ -80,10 +114,12 @@ class Feed:
                 notice, entry.held = entry.held, None
                 rate = entry.publish_rate or self._default_rate or math.inf
                 entry.publish_after = now + 1 / rate
+                watched = self._is_watched(entry)
+                if watched and notice.members is not None:  # Those before it may have been for other members.
+                    self.owed[entry.name] = False
+                    continue
                 entry.counter += 1
-                if self._is_watched(entry):
-                    if notice.members is not None:  # Those before it may have been for other members.
-                        notice = self.current(entry) or notice
+                if watched:
                     self._send(entry, replace(notice, counter=entry.counter, repeat=False))
         self._repeat_some(busy)
         self.due = min(
@@ -99,7 +135,9 @@ class Feed:
             entry = next(entries, None)
             if entry is None:
                 del self._joining[topic]
-            elif entry.name not in busy and (notice := self.current(entry)):  # A busy one publishes soon.
+            elif entry.is_heavy or entry.name in busy:
+                self.owed.setdefault(entry.name, True)
+            elif notice := self.current(entry):
                 self._send(entry, notice)
                 sent += len(self.outgoing[-1][1])
 
@@ -116,18 +154,25 @@ class Feed:
         )  # fmt: skip
 
     def _send(self, entry: Entry, notice: Notice) -> None:
-        message = encode(notice)
-        if len(message) > self._size_limit:
-            message = self._shortened(notice)
+        try:
+            message = encode(notice)
+        except TypeError:  # It holds a large array.
+            message = None
+        if message is None or len(message) > self._size_limit:
+            message = self._fitted(notice)
         self.outgoing.append((entry.topic, message))
 
-    def _shortened(self, notice: Notice) -> bytes:
+    def _fitted(self, notice: Notice) -> bytes:
         # ZeroMQ bounds a stalled subscriber's queue in messages, so each must be bounded in bytes.
         blanks: dict[str, Any] = {}
+        packed = Packed(notice)
         for field in ("innovations", "reasons", "trusted", "theta", "innovation", "status", "members"):
             if getattr(notice, field) is not None:
+                if (
+                    packed.least_bytes() <= self._size_limit
+                    and len(whole := packed.whole()) <= self._size_limit
+                ):
+                    return whole
                 blanks[field] = None
-                message = encode(replace(notice, omitted=list(blanks), **blanks))
-                if len(message) <= self._size_limit:
-                    break
-        return message
+                packed = Packed(replace(notice, omitted=list(blanks), **blanks))
+        return packed.whole()

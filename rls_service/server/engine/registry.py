@@ -2,14 +2,15 @@
 
 import bisect
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from rls_service.estimators import memory_needed
+from rls_service.estimators import costs, memory_needed
 from rls_service.protocol import Code, ServiceError, topic_of
 from rls_service.protocol.replies import Notice
 from rls_service.server.config import Limits
 from rls_service.server.engine.numbering import Producers, Stream
+from rls_service.server.engine.workers import LOOP_SECONDS
 from rls_service.spec import Spec
 
 # An entry and its estimator as Python objects, beside the state that `memory_needed` counts.
@@ -22,9 +23,10 @@ class Entry:
     """One named estimator, and what the server knows about it besides its state."""
 
     __slots__ = (
-        "author", "changes", "counter", "declared", "dynamic", "estimator", "held", "innovation", "members",
-        "name", "publish_after", "publish_rate", "resets", "sample_shapes", "shapes", "slice_length",
-        "state_bytes", "t", "topic", "watched",
+        "answer", "author", "changes", "costs", "counter", "declared", "declared_rate", "dynamic",
+        "estimator", "held", "innovation", "interruption", "is_heavy", "members", "name", "publish_after",
+        "publish_rate", "resets", "rows_a_second", "sample_shapes", "shapes", "standing", "state_bytes", "t",
+        "topic", "watched",
     )  # fmt: skip
 
     def __init__(self, name: str, declared: Spec, estimator: Any, publish_rate: float | None = None) -> None:
@@ -34,17 +36,23 @@ class Entry:
         self.dynamic = declared.input_field == "u"
         self.estimator = estimator
         self.state_bytes = memory_needed(declared)
+        self.costs = costs(declared)
+        self.is_heavy = self.costs.sample + self.costs.estimate > LOOP_SECONDS
         shape = (*([declared.count] if declared.count else []), *declared.theta_shape)
         self.shapes = {"theta": list(shape)} if len(shape) > 1 else None
-        self.changes, self.resets = estimator.brief(True)[3:]
+        self.changes, self.resets = estimator.brief(True, bulk=True)[3:]
         # The latest sample's innovation, time, members and reply's shapes, and who sent it.
         self.innovation: Any = None
         self.t: float | None = None
-        self.members: list[int] | None = None
+        self.members: Any = None
         self.sample_shapes: dict[str, list[int]] | None = None
         self.author: Stream | None = None
-        self.slice_length = 1  # How many samples of a block to run in one turn.
+        self.answer: tuple[Any, Any] | None = None  # A slow question and its answer, until the next change.
+        self.rows_a_second = 0.0  # As measured, to size the slices of a block.
+        self.standing: list[Notice | None] | None = None  # During a long block, the estimate from before it.
+        self.interruption: Callable[[], ServiceError] | None = None  # Set to have a long block refused.
         self.publish_rate = publish_rate
+        self.declared_rate = publish_rate  # A command leaves it, so an edit of the configuration shows.
         self.publish_after = 0.0
         self.held: Notice | None = None  # Waiting for `publish_after`.
         self.counter = 0
@@ -58,6 +66,7 @@ class Registry:
         self.limits = limits
         self.entries: dict[str, Entry] = {}
         self.producers = Producers()
+        self.declared: dict[str, Spec] = {}  # By the configuration, also those that have been deleted since.
         self.memory_bytes = 0
         self.additions = 0
         self._names: list[str] = []
@@ -87,6 +96,7 @@ class Registry:
         # A name that is used again must not count backwards for its subscribers.
         entry.counter = self._highest_deleted_counter
         self.entries[entry.name] = entry
+        self.producers.note_created(entry.name)
         bisect.insort(self._names, entry.name)
         self.memory_bytes += self._cost(entry.declared, entry.state_bytes)
         self._users[entry.declared] += 1
@@ -95,6 +105,7 @@ class Registry:
     def remove(self, name: str) -> None:
         if entry := self.entries.pop(name, None):
             del self._names[bisect.bisect_left(self._names, name)]
+            self.producers.note_deleted(name)
             self._users[entry.declared] -= 1
             if not self._users[entry.declared]:
                 del self._users[entry.declared]

@@ -4,7 +4,10 @@ import logging
 from collections.abc import Hashable
 from typing import Any
 
+import numpy as np
+
 from rls_service.arrays import Array
+from rls_service.packing import concatenated, map_header, pack, plain
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.replies import Reply, encode
 from rls_service.protocol.requests import Change, Id, Samples
@@ -18,6 +21,21 @@ log = logging.getLogger(__name__)
 _MAX_MESSAGE_LENGTH = 1000
 
 
+class Answer:
+    """A reply that is no estimate, packed but for its id. Making one may be slow."""
+
+    def __init__(self, fields: dict[str, Any]) -> None:
+        self._count = len(fields) + 1
+        packed = memoryview(pack({"ok": True, **fields}))
+        self._entries = packed[len(map_header(self._count)) :]
+        self.size = len(packed)
+
+    def frame(self, id: Id) -> bytes:
+        if id is None:
+            return concatenated(map_header(self._count), self._entries)
+        return concatenated(map_header(self._count + 1), self._entries, encode("id"), encode(id))
+
+
 class Replies:
     def __init__(self, feed: Feed, counters: Counters) -> None:
         self.outgoing: list[tuple[Hashable, bytes]] = []  # Peers and frames, to send once they are stored.
@@ -28,28 +46,24 @@ class Replies:
         self._feed = feed
         self._counters = counters
 
-    def to_samples(
-        self,
-        peer: Hashable,
-        entry: Entry,
-        request: Samples,
-        innovation: Any,
-        gap: bool,
-        innovations: Array | None = None,
-    ) -> None:
-        """After one sample, or after a block with these `innovations`. The entry keeps the last one's."""
+    def to_sample(self, peer: Hashable, entry: Entry, request: Samples, innovation: Any) -> None:
+        """After a quick sample."""
         if type(innovation) is float:
             listed = type(request.x) is list or type(request.phi) is list
             reply = _estimate(entry, request, not listed and is_binary(request), innovation)
-            entry.innovation = innovation
+            entry.innovation, frame = innovation, encode(reply)
         else:
-            reply = _estimate_with_arrays(entry, request, innovation, innovations)
-        if gap:  # Setting a reply's field costs as much as a call.
-            reply.gap = True
-        self.outgoing.append((peer, encode(reply)))
+            reply, frame = of_samples(entry, request, False, innovation)
+        self.outgoing.append((peer, frame))
         if self.hurried:
             self._held = entry, reply
         else:
+            self._feed.publish(entry, reply, self.now)
+
+    def send(self, peer: Hashable, entry: Entry, reply: Reply, frame: bytes, is_news: bool) -> None:
+        """Send what one of the functions below has built."""
+        self.outgoing.append((peer, frame))
+        if is_news:
             self._feed.publish(entry, reply, self.now)
 
     def publish_held(self) -> None:
@@ -58,32 +72,11 @@ class Replies:
         if held is not None:
             self._feed.publish(*held, self.now)
 
-    def to_command(self, peer: Hashable, entry: Entry, request: Change, gap: bool, event: str | None) -> None:
-        """A command that is an `event` is also published, and counted for the log."""
-        reply = _estimate(entry, request, False)
-        reply.gap = gap
-        if event is not None:
-            reply.events = [event, *(reply.events or ())]
-            self._counters.commanded(event, entry.name, reply.k)
-            self._feed.publish(entry, reply, self.now)
-        self.outgoing.append((peer, encode(reply)))
-
-    def to_repeat(self, peer: Hashable, entry: Entry, request: Change, is_latest: bool) -> None:
-        """The present estimate. Only the entry's latest sample still has its innovation."""
-        reply = _estimate(entry, request, is_binary(request))
-        reply.duplicate = True
-        if is_latest:
-            reply.innovation, reply.shapes = entry.innovation, entry.sample_shapes or reply.shapes
-        self.outgoing.append((peer, encode(reply)))
-
-    def answer(self, peer: Hashable, id: Id, fields: dict[str, Any], ok: bool = True) -> None:
-        self.outgoing.append((peer, encode({"ok": ok, **fields, **({} if id is None else {"id": id})})))
-
     def refuse(self, peer: Hashable, id: Id, refusal: dict[str, Any]) -> None:
         """`refusal` holds at least an `error` and a `message`."""
         self._counters.last_error[refusal["error"]] = refusal["message"]
         self._counters.errors[refusal["error"]] += 1
-        self.answer(peer, id, refusal, ok=False)
+        self.outgoing.append((peer, encode({"ok": False, **refusal, **({} if id is None else {"id": id})})))
 
     def fail(self, peer: Hashable, id: Id, error: Exception) -> None:
         if isinstance(error, ServiceError):
@@ -98,35 +91,52 @@ class Replies:
         self.refuse(peer, id, {"error": code, "message": message[:_MAX_MESSAGE_LENGTH]})
 
 
+def of_samples(
+    entry: Entry, request: Samples, gap: bool, innovation: Any, innovations: Array | None = None
+) -> tuple[Reply, bytes]:
+    """After one sample, or after a block with these `innovations`. The entry keeps the last one's."""
+    binary, innovation = is_binary(request), np.asarray(innovation)
+    reply = _estimate(entry, request, binary)
+    if innovation.ndim:
+        reply.shapes = {**(reply.shapes or {}), "innovation": list(innovation.shape)}
+    # A copy, or the entry would keep the whole block's.
+    reply.innovation, reply.gap = plain(innovation.copy(), binary and innovation.ndim > 0, True), gap
+    if innovations is not None:
+        reply.innovations = plain(innovations, binary, True)
+    entry.innovation, entry.members, entry.sample_shapes = reply.innovation, reply.members, reply.shapes
+    return reply, pack(reply)
+
+
+def of_command(entry: Entry, request: Change, gap: bool, event: str | None) -> tuple[Reply, bytes]:
+    reply = _estimate(entry, request, False)
+    reply.gap = gap
+    if event is not None:
+        reply.events = [event, *(reply.events or ())]
+    return reply, encode(reply) if entry.shapes is None else pack(reply)
+
+
+def of_repeat(entry: Entry, request: Change, is_latest: bool) -> tuple[Reply, bytes]:
+    """The present estimate. Only the entry's latest sample still has its innovation."""
+    reply = _estimate(entry, request, is_binary(request))
+    reply.duplicate = True
+    if is_latest:
+        reply.innovation, reply.shapes = entry.innovation, entry.sample_shapes or reply.shapes
+    return reply, pack(reply)
+
+
 def _estimate(entry: Entry, request: Change, binary: bool, innovation: float | None = None) -> Reply:
     """The estimate as it stands, with the events that no earlier reply has told."""
-    if entry.shapes is None or (members := members_of(request)) is None:
-        members, shapes = None, entry.shapes
-        k, theta, status, changes, resets = entry.estimator.brief(binary)
-        trusted, reasons = entry.estimator.assurance(binary)
-    else:
-        shapes = {"theta": [len(members), *entry.shapes["theta"][1:]]}
-        k, theta, status, changes, resets = entry.estimator.brief(binary, members)
-        trusted, reasons = entry.estimator.assurance(binary, members)
+    chosen = members = None
+    shapes = entry.shapes
+    if shapes is not None and (chosen := members_of(request)) is not None:
+        members, shapes = plain(chosen, bulk=True), {"theta": [len(chosen), *shapes["theta"][1:]]}
+    # Only a θ of several axes can be large enough to need `pack`.
+    k, theta, status, changes, resets = entry.estimator.brief(binary, chosen, shapes is not None)
+    trusted, reasons = entry.estimator.assurance(binary, chosen, shapes is not None)
     reply = Reply(
         True, k, theta, status, trusted, reasons, innovation, entry.t, shapes, None, None, members, request.id
     )
     if changes != entry.changes or resets != entry.resets:
         reply.events = ["change"] * (changes != entry.changes) + ["reset"] * (resets != entry.resets)
         entry.changes, entry.resets = changes, resets
-    return reply
-
-
-def _estimate_with_arrays(
-    entry: Entry, request: Samples, innovation: Any, innovations: Array | None
-) -> Reply:
-    """For a block, a bank or several outputs, whose innovations are numpy's."""
-    binary = is_binary(request)
-    reply = _estimate(entry, request, binary)
-    if innovation.ndim:
-        reply.shapes = {**(reply.shapes or {}), "innovation": list(innovation.shape)}
-    reply.innovation = innovation.tobytes() if binary and innovation.ndim else innovation.tolist()
-    if innovations is not None:
-        reply.innovations = innovations.tobytes() if binary else innovations.tolist()
-    entry.innovation, entry.members, entry.sample_shapes = reply.innovation, reply.members, reply.shapes
     return reply

@@ -15,18 +15,19 @@ _MAX_ENVELOPE_FRAMES = 8
 
 
 class Inbox:
-    def __init__(self, sockets: Sockets, engine: Engine, outbox: Outbox, limit: int) -> None:
+    def __init__(self, sockets: Sockets, engine: Engine, outbox: Outbox) -> None:
         self._router, self._writers = sockets.router, sockets.writers
         self._engine = engine
         self._outbox = outbox
-        self._limit = limit  # On the bytes of requests that wait in line.
 
     def receive(self, budget: int) -> bool:
         """Hand the engine a batch of requests. True if it took a single sample."""
         engine, receive, writers = self._engine, self._router.recv, self._writers
         lines, debts, sampled = engine.lines, self._outbox.debts, False
-        if lines.waiting and lines.bytes > self._limit and lines.can_move():
-            return False  # Flow control: senders wait while the queue is worked off.
+        # ZeroMQ can't hold back one sender alone, and its own queue is bounded only in messages. So reading
+        # pauses just for short work. Behind anything longer, what is too much is read and refused.
+        if lines.waiting and lines.is_catching_up():
+            return False
         while budget >= 0:
             try:
                 peer = receive(_NOW)
@@ -60,5 +61,5 @@ class Inbox:
             error = ServiceError(Code.BUSY, "limits.queue_bytes of replies are unread: read them first")
         else:
             return peer, frames[-1]
-        self._engine.refuse(peer, frames[-1].bytes, error)
+        self._engine.refuse(peer, frames[-1].buffer, error)
         return peer, None

@@ -1,11 +1,13 @@
 """Sending replies without ever waiting, and bounding what a client that does not read can cost."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import zmq
 from zmq.backend import Socket
 
+from rls_service.server.config import is_over
 from rls_service.server.engine.counters import Counters
 
 _NOW = int(zmq.DONTWAIT)
@@ -13,6 +15,8 @@ _MORE = int(zmq.DONTWAIT | zmq.SNDMORE)
 # ZeroMQ bounds its queue in messages, so large ones are followed until they have left it.
 _LARGE_BYTES = 32 * 1024
 _OVERHEAD_BYTES = 64
+_SENDS_A_TURN = 128
+_DROPS_A_TURN = 512
 
 
 class _Debt:
@@ -27,12 +31,15 @@ class _Debt:
 class Outbox:
     """A peer is its routing id, or for a REQ socket the tuple of its envelope's frames."""
 
-    def __init__(self, router: zmq.Socket, limit: int, counters: Counters) -> None:
+    def __init__(
+        self, router: zmq.Socket, limit: int, counters: Counters, on_gone: Callable[[Any], None]
+    ) -> None:
         self.debts: dict[Any, _Debt] = {}
         self.retry_pause = 0.0  # Seconds until `retry` is worth calling again, while there are debts.
         self._router = router
         self._limit = limit
         self._counters = counters
+        self._on_gone = on_gone
         self._bytes = 0
 
     def send(self, replies: list[tuple[Any, bytes]]) -> None:
@@ -53,14 +60,16 @@ class Outbox:
         return self._over(self.debts[peer], self._limit) if peer in self.debts else False
 
     def retry(self) -> None:
-        """Send what can now be sent. While nothing moves, `retry_pause` grows."""
+        """Send some of what can be sent. `retry_pause` is 0 if more can, and grows while nothing moves."""
         before = self._bytes
-        for peer in list(self.debts):
-            self._pay(peer, self.debts[peer])
-        self.retry_pause = 0.001 if self._bytes != before else min(2 * self.retry_pause + 0.001, 1.0)
+        cut_short = [self._pay(peer, self.debts[peer]) for peer in list(self.debts)]
+        if any(cut_short):
+            self.retry_pause = 0.0
+        else:
+            self.retry_pause = 0.001 if self._bytes != before else min(2 * self.retry_pause + 0.001, 1.0)
 
     def _over(self, debt: _Debt, limit: int) -> bool:
-        return debt.bytes > limit or (self._bytes > 4 * limit and debt.bytes > limit // 64)
+        return is_over(debt.bytes, self._bytes, limit)
 
     def _send_in_turn(self, peer: Any, reply: bytes) -> None:
         debt = self.debts.setdefault(peer, _Debt())
@@ -72,31 +81,38 @@ class Outbox:
         if len(debt.unsent) == 1:
             self._pay(peer, debt)
 
-    def _pay(self, peer: Any, debt: _Debt) -> None:
+    def _pay(self, peer: Any, debt: _Debt) -> bool:
+        """One turn's worth. True if more could have been done."""
         while debt.queued and debt.queued[0][0].done:
             self._owe(debt, -debt.queued.popleft()[1])
-        while debt.unsent:
-            reply = debt.unsent[0]
-            size = len(reply) + _OVERHEAD_BYTES
-            try:
-                for frame in (peer,) if isinstance(peer, bytes) else peer:
-                    self._router.send(frame, _MORE)
-                if len(reply) < _LARGE_BYTES:
-                    self._router.send(reply, _NOW)
-                    self._owe(debt, -size)
-                else:
-                    frame = zmq.Frame(reply, track=True, copy=False)
-                    debt.queued.append((self._router.send(frame, _NOW, copy=False, track=True), size))
-            except zmq.Again:
-                return
-            except zmq.ZMQError as error:
-                if error.errno != zmq.EHOSTUNREACH:
-                    raise
-                self._counters.dropped_replies += 1  # The client has gone.
-                self._owe(debt, -size)
-            debt.unsent.popleft()
-        if not debt.queued:
+        try:
+            for _ in range(min(len(debt.unsent), _SENDS_A_TURN)):
+                self._send_first(peer, debt)
+        except zmq.Again:
+            return False
+        except zmq.ZMQError as error:
+            if error.errno != zmq.EHOSTUNREACH:
+                raise
+            self._on_gone(peer)
+            sizes = [len(debt.unsent.popleft()) for _ in range(min(len(debt.unsent), _DROPS_A_TURN))]
+            self._counters.dropped_replies += len(sizes)
+            self._owe(debt, -sum(sizes) - _OVERHEAD_BYTES * len(sizes))
+        if not (debt.unsent or debt.queued):
             del self.debts[peer]
+        return bool(debt.unsent)
+
+    def _send_first(self, peer: Any, debt: _Debt) -> None:
+        reply = debt.unsent[0]
+        size = len(reply) + _OVERHEAD_BYTES
+        for frame in (peer,) if isinstance(peer, bytes) else peer:
+            Socket.send(self._router, frame, _MORE)
+        if len(reply) < _LARGE_BYTES:
+            Socket.send(self._router, reply, _NOW)
+            self._owe(debt, -size)
+        else:
+            frame = zmq.Frame(reply, track=True, copy=False)
+            debt.queued.append((self._router.send(frame, _NOW, copy=False, track=True), size))
+        debt.unsent.popleft()
 
     def _owe(self, debt: _Debt, size: int) -> None:
         debt.bytes += size
