@@ -230,6 +230,14 @@ def test_a_stop_waits_for_a_sample_in_a_thread_and_stores_it(server, wire, gate,
     assert (reply["k"], reply["duplicate"]) == (1, True)
 
 
+def test_a_change_that_is_stored_holds_no_room_while_its_reply_is_built(server, wire, gate):
+    wire.ask("create", name="heavy", spec=BANK)
+    stopped = gate("assurance")
+    wire.send("update", name="heavy", **samples(20_000, 4))
+    stopped.await_call()
+    assert server.engine.journal.held == 0
+
+
 def test_checkpoints_beside_work_in_threads_hold_each_sample_once(start_server, tmp_path):
     server, twin = start_server(limits=Limits(log_bytes=65536)), local(WIDE)
     random = np.random.default_rng(0)

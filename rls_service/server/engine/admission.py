@@ -17,6 +17,7 @@ class Admission:
         self._producers = registry.producers
         self._limits = registry.limits
         self._journal = journal
+        self._kept: dict[str, int] = {}  # Room, by the name that its job holds.
 
     def admit(self, request: Change, frame: bytes) -> Turn:
         """Whether a change is new, and if so that it can be stored. Raises ServiceError to refuse it."""
@@ -51,7 +52,14 @@ class Admission:
         except ServiceError:
             return False
 
-    def keep_room(self, size: int) -> None:
-        """Keep others from taking an admitted job's room between its steps. A negative size gives it back."""
+    def keep_room(self, name: str, frame: bytes) -> None:
+        """Keep others from taking an admitted job's room in the journal between its steps."""
+        size = self._kept[name] = len(frame) + ITEM_OVERHEAD
         self._journal.room -= size
         self._journal.held += size
+
+    def release_room(self, name: str) -> None:
+        """Call it just before `record`, or the room would count as still to be used after it is written."""
+        size = self._kept.pop(name, 0)
+        self._journal.held -= size
+        self._journal.room += size

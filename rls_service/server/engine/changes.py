@@ -14,9 +14,9 @@ from rls_service.server.engine.admission import Admission
 from rls_service.server.engine.counters import Counters
 from rls_service.server.engine.creation import Creation
 from rls_service.server.engine.feed import Feed
-from rls_service.server.engine.journal import ITEM_OVERHEAD, Gap, Item, Journal, Seen
+from rls_service.server.engine.journal import Gap, Item, Journal, Seen
 from rls_service.server.engine.lines import Job, Steps
-from rls_service.server.engine.numbering import AFTER_GAP, NEXT, REPEAT
+from rls_service.server.engine.numbering import AFTER_GAP, NEXT, REPEAT, Stream
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.engine.replies import Answer, Replies
 from rls_service.server.engine.workers import LOOP_SECONDS, QUICK_BYTES, Workers, seconds_for
@@ -72,7 +72,7 @@ class Changes:
         turn = self._admission.admit(request, frame)
         if turn is REPEAT:
             return (yield from self._repeat(peer, request, frame))
-        self._admission.keep_room(len(frame) + ITEM_OVERHEAD)
+        self._admission.keep_room(request.name, frame)
         try:
             if isinstance(request, Create):
                 return (yield from self._create(request, frame))
@@ -84,7 +84,7 @@ class Changes:
             else:
                 yield from self._command(peer, entry, request, frame, gap)
         finally:
-            self._admission.keep_room(-len(frame) - ITEM_OVERHEAD)
+            self._admission.release_room(request.name)
         return None
 
     def _hold(self, request: Change, frame: bytes) -> Job:
@@ -114,7 +114,7 @@ class Changes:
         seconds = entry.costs.sample + seconds_for(len(frame))
         take = functools.partial(actions.take_sample, entry, request, seconds > LOOP_SECONDS)
         innovation = yield from self._act(entry, seconds, take, gap)
-        entry.t, entry.author, entry.answer = request.t, self._admission.record(request, frame, frame), None
+        entry.t, entry.author = request.t, self._record(entry, request, frame, frame)
         self._counters.samples += 1
         yield from self._tell(peer, entry, len(frame), True, replies.of_samples, request, gap, innovation)
 
@@ -176,10 +176,11 @@ class Changes:
         self._replies.send(peer, entry, reply, frame, is_news)
         return int(reply.k)
 
-    def _record(self, entry: Entry, request: Change, frame: bytes, item: Item) -> None:
-        """Record a change after which the latest sample's reply can no longer be repeated."""
-        self._admission.record(request, frame, item)
+    def _record(self, entry: Entry, request: Change, frame: bytes, item: Item) -> Stream | None:
+        """Record a change, after which no earlier reply can be repeated. Returns its stream, if any."""
+        self._admission.release_room(request.name)
         entry.author = entry.answer = None
+        return self._admission.record(request, frame, item)
 
     def _record_gap(self, entry: Entry) -> None:
         self._counters.gaps += 1
