@@ -92,7 +92,7 @@ def labelled(labels: Sequence[Any], indices: NDArray[np.intp], bulk: bool = Fals
     return [labels[index] for index in indices.tolist()]
 
 
-def as_bin(data: bytes) -> Any:
+def as_bin(data: bytes | memoryview) -> Any:
     """Bytes, as a value for `pack`."""
     return _Binary(np.frombuffer(data, np.uint8)) if len(data) > _MOST_COPIED_BYTES else data
 
@@ -113,15 +113,17 @@ class Packed:
     def least_bytes(self) -> int:
         return len(self._outline) + sum(bulk.least_bytes() - len(_PLACE) for bulk in self._bulks)
 
-    def whole(self) -> Any:
-        """Bytes, or a memoryview of them."""
-        if not self._bulks:
-            return self._outline
+    def parts(self) -> list[Any]:
+        """The message as runs of bytes. A large `bin` is not copied."""
         first, *others = self._outline.split(_PLACE)
         parts: list[Any] = [first]
         for bulk, following in zip(self._bulks, others, strict=True):
             parts += [*bulk.parts(), following]
-        return concatenated(*parts)
+        return parts
+
+    def whole(self) -> Any:
+        """Bytes, or a memoryview of them."""
+        return concatenated(*self.parts()) if self._bulks else self._outline
 
 
 def pack(value: Any) -> Any:

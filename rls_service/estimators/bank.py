@@ -77,7 +77,7 @@ class Bank(Estimator, model="bank"):
         width = self._memory.count if members is None else len(members)
         shares = rows * width * (self._method.layout.settings["triangle"] * 3 + 60) // _WORK_PER_THREAD
         # A member chosen twice must get its samples in order.
-        shares = min(shares, self.threads or _cores()) if shares > 1 and members is None else 1
+        shares = min(shares, self.threads or cores()) if shares > 1 and members is None else 1
         if shares == 1:
             advance(self._handle, feed, width, 0, rows, 0, width)
             return
@@ -113,7 +113,7 @@ class Bank(Estimator, model="bank"):
         )
 
 
-def _cores() -> int:
+def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

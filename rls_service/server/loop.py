@@ -76,13 +76,14 @@ class Loop:
                     publisher.stirred, waited = False, True
                     if store is not None:
                         store.log.get_ready()
-                    waiter.wait(self._next_due())
+                    waiter.wait(self._next_due(), lines.aside > 0)
         self._finish()
 
     def _take_a_step(self, now: float) -> bool:
         """Do a little of each kind of slow work. True if more can be done at once."""
         engine, store = self._engine, self._store
-        if self._waiter.rhythm.is_near(now):
+        # Yielding the core to a thread that is hard at work would lose it for milliseconds.
+        if not engine.lines.aside and self._waiter.rhythm.is_near(now):
             os.sched_yield()
             return True
         working = engine.lines.step()
@@ -91,7 +92,7 @@ class Loop:
         self._flush()
         if store and store.log.size >= store.threshold:
             store.step(now, engine.lines.busy)
-        if working:
+        if working and not engine.lines.aside:
             os.sched_yield()  # ZeroMQ's thread may be waiting for this core, with a control loop's sample.
         return working
 
@@ -105,7 +106,7 @@ class Loop:
             self._recorder.write(items)
         if outgoing := replies.outgoing:
             self._outbox.send(outgoing)
-            if replies.hurried:
+            if replies.hurried and not engine.lines.aside:
                 os.sched_yield()  # ZeroMQ's thread may need this core to send it.
             engine.counters.answered(len(outgoing), time.monotonic() - replies.now)
             outgoing.clear()

@@ -1,5 +1,6 @@
 """A block of samples: running it in slices that hold up nobody, and what is stored of it."""
 
+import contextlib
 import time
 from collections.abc import Callable
 
@@ -43,9 +44,10 @@ def take(entry: Entry, request: Run, size: int, gap: bool, workers: Workers, fee
 def shortest_item(entry: Entry, request: Run, frame: bytes, workers: Workers) -> Steps[Item]:
     """The block that was just taken or the state after it, whichever is shorter."""
     if 2 * entry.state_bytes < len(frame):
-        snapshot = yield from workers.do(entry.costs.description, actions.snapshot_of, entry)
-        if len(snapshot) + ITEM_OVERHEAD < len(frame):
-            return BlockState(entry.name, snapshot, entry.t, request.producer, request.seq)
+        with contextlib.suppress(MemoryError):  # It has been taken, so it must be stored in some way.
+            snapshot = yield from workers.do(entry.costs.description, actions.snapshot_of, entry)
+            if len(snapshot) + ITEM_OVERHEAD < len(frame):
+                return BlockState(entry.name, snapshot, entry.t, request.producer, request.seq)
     return frame
 
 

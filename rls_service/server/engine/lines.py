@@ -43,6 +43,7 @@ class Lines:
         self.waiting: dict[Hashable, _Line] = {}  # By client, the next to be served first.
         self.busy: set[str] = set()  # Names with a job under way, which may be using them from a thread.
         self.bytes = 0
+        self.aside = 0  # How many jobs are waiting for a thread.
         self._limit = limit
         self._serve = serve
 
@@ -115,6 +116,7 @@ class Lines:
 
     def _resume(self, line: _Line, holding_more: bool = True) -> None:
         assert line.job is not None
+        self.aside -= isinstance(line.awaited, Future)
         awaited = line.awaited if isinstance(line.awaited, str) else next(line.job, _END)
         while isinstance(awaited, str):
             self._let_go(line)
@@ -128,6 +130,7 @@ class Lines:
             self._let_go(line)
             line.job = awaited = None
         line.awaited = awaited
+        self.aside += isinstance(awaited, Future)
 
     def _let_go(self, line: _Line) -> None:
         self.busy.discard(line.name)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rls_service.estimators import costs, memory_needed
+from rls_service.estimators.bank import cores
 from rls_service.protocol import Code, ServiceError, topic_of
 from rls_service.protocol.replies import Notice
 from rls_service.server.config import Limits
@@ -36,6 +37,8 @@ class Entry:
         self.dynamic = declared.input_field == "u"
         self.estimator = estimator
         self.state_bytes = memory_needed(declared)
+        if declared.count:
+            estimator.threads = max(1, cores() - 1)  # One is left for the loop.
         self.costs = costs(declared)
         self.is_heavy = self.costs.sample + self.costs.estimate > LOOP_SECONDS
         shape = (*([declared.count] if declared.count else []), *declared.theta_shape)

@@ -45,12 +45,14 @@ class Waiter:
         with contextlib.suppress(OSError):  # Full, so it will end anyway; or closed.
             self.alarm.send(b"\0")
 
-    def wait(self, due: float) -> None:
-        """Wait for a socket, a `wake` or the monotonic time `due`."""
+    def wait(self, due: float, crowded: bool = False) -> None:
+        """Wait for a socket, a `wake` or the monotonic time `due`. `crowded`: other threads are at work."""
         now = self._started = time.monotonic()
         opens, closes = self.rhythm.opens, self.rhythm.closes
         if self._busy_poll:
             self._spin(due)
+        elif crowded:  # A sleeper takes the core from them when it wakes; a spinner has to wait its turn.
+            self._sleep(due)
         elif self._last_wait < _SPIN_SECONDS and self._spin(min(due, now + _SPIN_SECONDS)):
             return
         elif now < closes and opens < due and self._can_nap:
