@@ -119,12 +119,12 @@ def checkpointing(heavy):
     frame = msgpack.packb({"op": "set_theta", "name": "filler", "theta": bytes(3200)})
 
     def act():
-        while len(seen := {*map(str, heavy.state.glob("checkpoint-" + 10 * "[0-9]")), *act.seen}) < 3:
-            act.seen = seen
+        seen = set()
+        while len(seen) < 3:
+            seen.update(heavy.state.glob("checkpoint-" + 10 * "[0-9]"))
             for _ in range(20):
                 heavy.call(frame)
 
-    act.seen = ()
     return act
 
 

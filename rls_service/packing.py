@@ -5,14 +5,12 @@ don't, so a large array stays `Bulk` until numpy writes it into the message.
 """
 
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
-
-Bytes = NDArray[np.uint8]
 
 # Up to these sizes, Python's own ways are the quicker.
 _MOST_LISTED = 1024
@@ -35,7 +33,7 @@ class Bulk:
     def least_bytes(self) -> int:
         return self.array.size * (9 if self.array.dtype.kind == "f" else 5)
 
-    def parts(self) -> list[Bytes]:
+    def parts(self) -> list[Any]:
         array = self.array
         if array.dtype.kind == "f":
             marker, form = _FLOAT_64, ">f8"
@@ -58,8 +56,8 @@ class _Binary(Bulk):
     def least_bytes(self) -> int:
         return self.array.nbytes
 
-    def parts(self) -> list[Bytes]:
-        return [_header(_BIN_32, self.array.nbytes), _flat(self.array)]
+    def parts(self) -> list[Any]:
+        return [_header(_BIN_32, self.array.nbytes), flat(self.array)]
 
 
 class _Labels(Bulk):
@@ -71,7 +69,7 @@ class _Labels(Bulk):
     def least_bytes(self) -> int:
         return len(self.array)
 
-    def parts(self) -> list[Bytes]:
+    def parts(self) -> list[Any]:
         packed = [msgspec.msgpack.encode(label) for label in self.labels]
         table = np.array(packed).view(np.uint8).reshape(len(packed), -1)  # padded to the longest
         used = np.arange(table.shape[1]) < np.array(list(map(len, packed)))[:, None]
@@ -143,23 +141,10 @@ def concatenated(*parts: Any) -> Any:
     return np.concatenate([np.frombuffer(part, np.uint8) for part in parts]).data
 
 
-def joined(buffers: Iterable[Any]) -> bytes:
-    """The bytes of some arrays or other buffers. A join releases the lock, but only if all is `bytes`."""
-    step, pieces = _MOST_COPIED_BYTES, []
-    for buffer in buffers:
-        if type(buffer) is bytes:
-            pieces.append(buffer)
-        elif buffer.nbytes <= step:
-            pieces.append(buffer.tobytes())
-        else:
-            flat = _flat(np.asarray(buffer))
-            pieces += [flat[start : start + step].tobytes() for start in range(0, len(flat), step)]
-    return b"".join(pieces)
+def flat(array: NDArray[Any]) -> memoryview:
+    """An array's bytes in row order, not copied unless they have to be."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def _flat(array: NDArray[Any]) -> Bytes:
-    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def _header(marker: int, length: int) -> Bytes:
-    return np.frombuffer(bytes([marker]) + length.to_bytes(4, "big"), np.uint8)
+def _header(marker: int, length: int) -> bytes:
+    return bytes([marker]) + length.to_bytes(4, "big")

@@ -4,7 +4,7 @@ import msgpack
 import numpy as np
 import pytest
 
-from rls_service.packing import Bulk, Packed, as_bin, joined, labelled, pack, plain
+from rls_service.packing import Bulk, Packed, as_bin, concatenated, flat, labelled, pack, plain
 
 RANDOM = np.random.default_rng(0)
 ARRAYS = {
@@ -38,6 +38,4 @@ def test_bytes():
     data = RANDOM.bytes(300_000)
     assert msgpack.unpackb(pack([as_bin(data), as_bin(b"x")])) == [data, b"x"]
     array = ARRAYS["transposed"]
-    assert joined([b"a", array, memoryview(data), array[:2]]) == b"a%b%b%b" % (
-        array.tobytes(), data, array[:2].tobytes(),
-    )  # fmt: skip
+    assert concatenated(b"a", flat(array), data) == b"a" + array.tobytes() + data

@@ -14,7 +14,7 @@ from ..arrays import Array, shaped
 from ..kernels.core.drivers import SEVERAL
 from ..kernels.native.memory import Memory
 from ..kernels.tracking import resets
-from ..packing import joined
+from ..packing import concatenated, flat
 from ..snapshot import CORE, ImpossibleState, Snapshot
 from ..spec import Spec, parse_spec
 from ..spec.options import TRACKING, check_forgetting
@@ -189,12 +189,14 @@ class Estimator(Readings):
         """Copy the state, and return a function that puts it back."""
         return partial(np.copyto, self._memory.cells, self._memory.cells.copy())
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, bulk: bool = False) -> Snapshot:
+        """With `bulk` its values may be a memoryview, which is made and freed while other threads run."""
         method = self._method
         if method.lead:
-            values = joined(map(self._memory.read, method.layout.saved))
+            arrays = [self._memory.read(name) for name in method.layout.saved]
         else:
-            values = joined([self._memory.cells.take(method.saved_cells)])
+            arrays = [self._memory.cells.take(method.saved_cells)]
+        values = concatenated(*map(flat, arrays)) if bulk else b"".join(map(flat, arrays))
         return Snapshot(method.spec_dict, method.sections, values)
 
     def save(self, path: str | os.PathLike[str]) -> None:

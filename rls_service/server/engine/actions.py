@@ -85,7 +85,7 @@ def first_input(entry: Entry, request: Any) -> None:
 
 
 def snapshot_of(entry: Entry) -> bytes:
-    return entry.estimator.snapshot().to_bytes()
+    return entry.estimator.snapshot(True).packed()
 
 
 def after_gap(entry: Entry, act: Callable[[], Any]) -> Any:

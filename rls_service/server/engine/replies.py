@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from rls_service.arrays import Array
-from rls_service.packing import concatenated, map_header, pack, plain
+from rls_service.packing import Packed, concatenated, map_header, pack, plain
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.replies import Reply, encode
 from rls_service.protocol.requests import Change, Id, Samples
@@ -26,14 +26,14 @@ class Answer:
 
     def __init__(self, fields: dict[str, Any]) -> None:
         self._count = len(fields) + 1
-        packed = memoryview(pack({"ok": True, **fields}))
-        self._entries = packed[len(map_header(self._count)) :]
-        self.size = len(packed)
+        first, *others = Packed({"ok": True, **fields}).parts()
+        self._entries = [first[len(map_header(self._count)) :], *others]
+        self.size = sum(map(len, self._entries))
 
     def frame(self, id: Id) -> bytes:
         if id is None:
-            return concatenated(map_header(self._count), self._entries)
-        return concatenated(map_header(self._count + 1), self._entries, encode("id"), encode(id))
+            return concatenated(map_header(self._count), *self._entries)
+        return concatenated(map_header(self._count + 1), *self._entries, encode("id"), encode(id))
 
 
 class Replies:
