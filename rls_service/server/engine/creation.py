@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from rls_service.packing import as_bin, pack
@@ -68,10 +69,19 @@ def _entry(request: Create, spec: Spec, estimator: Any) -> tuple[Entry, int]:
     return Entry(request.name, spec, estimator, request.publish_rate), estimator.brief(True, bulk=True)[0]
 
 
+def _has_learned(snapshot: Snapshot) -> bool:
+    """An estimator that has had no sample stands for its spec, which a program may create at every start."""
+    return bool(np.any(snapshot.arrays().get("samples", 0)))
+
+
 def _check_same(entry: Entry, spec: Spec, snapshot: Snapshot | None) -> None:
     if spec.to_dict() != entry.declared.to_dict():
         problem = "exists with another spec"
-    elif snapshot is not None and snapshot.values != entry.estimator.snapshot().values:
+    elif (
+        snapshot is not None
+        and _has_learned(snapshot)
+        and snapshot.values != entry.estimator.snapshot().values
+    ):
         problem = "exists, so the snapshot was not loaded"
     else:
         return
