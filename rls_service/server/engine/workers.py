@@ -1,14 +1,12 @@
 """Threads for the work that would hold up the loop. The kernels and numpy release the interpreter's lock."""
 
-import contextlib
 import math
-import os
-import sys
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from rls_service.server.engine.lines import Steps
+from rls_service.server.engine.priority import give_way
 
 T = TypeVar("T")
 
@@ -17,7 +15,6 @@ LOOP_SECONDS = 0.002
 UNKNOWN_SECONDS = math.inf
 _SECONDS_A_BYTE = 20e-9  # As for a list, from its objects to a checked array.
 QUICK_BYTES = int(LOOP_SECONDS / _SECONDS_A_BYTE)
-_NICENESS = 10
 
 
 def seconds_for(size: int) -> float:
@@ -31,7 +28,7 @@ class Workers:
     def __init__(self, wake: Callable[[], None], count: int = 16, name: str = "worker") -> None:
         self._wake = wake
         self._longest = LOOP_SECONDS
-        self._threads = ThreadPoolExecutor(count, name, initializer=_give_way)
+        self._threads = ThreadPoolExecutor(count, name, initializer=give_way)
 
     def do(self, seconds: float, function: Callable[..., T], *arguments: Any) -> Steps[T]:
         """A job's step that calls a function: at once if it is short, else on a thread.
@@ -55,10 +52,3 @@ class Workers:
 
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
-
-
-def _give_way() -> None:
-    """Let the loop have a core first. Only Linux has a priority for each thread."""
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            os.nice(_NICENESS)
