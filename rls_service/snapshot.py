@@ -4,6 +4,7 @@ The arrays come in sections. The core is what was learned, and changes only with
 is a monitor's working state, and starts afresh in a release that keeps another version of it.
 """
 
+import functools
 import itertools
 import math
 import os
@@ -16,7 +17,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from rls_service import atomic, format_1
+from rls_service import atomic, format_1, packing
 
 FORMAT = 2
 CORE = ("core", 1)  # a section's name and version
@@ -61,8 +62,15 @@ class Snapshot(NamedTuple):
         return _split(tuple(field for section in self.sections for field in section.fields), self.values)
 
     def to_bytes(self) -> bytes:
-        body = msgspec.msgpack.encode(self)
-        return _MAGIC + FORMAT.to_bytes(4, "little") + zlib.crc32(body).to_bytes(4, "little") + body
+        return bytes(self.packed())
+
+    def packed(self) -> Any:
+        """The same, or a memoryview of it, made while other threads run."""
+        body = packing.Packed(self._replace(values=packing.as_bin(self.values))).parts()
+        checksum = functools.reduce(lambda so_far, part: zlib.crc32(part, so_far), body, 0)
+        return packing.concatenated(
+            _MAGIC, FORMAT.to_bytes(4, "little"), checksum.to_bytes(4, "little"), *body
+        )
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Snapshot":

@@ -58,8 +58,9 @@ class Calls:
     def create(self, name: str, estimator: Any, publish_rate: float | None = None) -> Plan[None]:
         """Create from a spec, or from an estimator or snapshot with what it has learned.
 
-        If the name exists with the same spec, nothing changes. A kind of estimator that the server has
-        not met takes seconds to compile, and this waits for it while the server stays alive.
+        If the name exists with the same spec, nothing changes, and a snapshot of another state is refused.
+        A kind of estimator that the server has not met takes seconds to compile, and this waits for it
+        while the server stays alive.
         """
         message: Message = {"op": "create", "name": name, "publish_rate": publish_rate}
         if isinstance(estimator, Mapping) or hasattr(estimator, "to_dict"):
@@ -71,7 +72,12 @@ class Calls:
         else:
             raise TypeError(f"create takes a spec dict or an estimator, not {type(estimator).__name__}")
         yield from self._session.settle()
-        yield from self._session.message_limit()  # Once: an absent server then times out here.
+        limit = yield from self._session.message_limit()  # Once: an absent server then times out here.
+        if len(message.get("snapshot", b"")) > (room := limit - 4096):
+            data, step, message["uploaded"] = message.pop("snapshot"), min(room, WINDOW_BYTES // 4), True
+            for offset in range(0, len(data), step):
+                piece = {"op": "upload", "name": name, "offset": offset, "data": data[offset : offset + step]}
+                yield from self._session.call(piece)
         deadline = time.monotonic() + _COMPILE_SECONDS
         while True:
             try:
@@ -139,7 +145,7 @@ class Calls:
     def get(self, name: str, covariance: bool = False, members: Any = None) -> Plan[Description]:
         """The whole estimate, with `stderr`, `names`, `spec`, the counters and, if asked, `covariance`.
 
-        Describing a large bank holds up the server's other clients: ask for the `members` that you need.
+        Describing a large bank holds up its own samples: ask for the `members` that you need.
         """
         message = with_arrays({"op": "get", "name": name, "covariance": covariance}, {"members": members})
         reply = yield from self._session.call(message)

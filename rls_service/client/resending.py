@@ -150,6 +150,9 @@ class InFlight:
 
     def forget(self) -> None:
         """Stop waiting for everything. The seqs stay used."""
+        for request in self.waiting:
+            if request.message["op"] == "input":  # Without a gap, the next input could count as a second.
+                self._seqs[request.message["name"]] += 1
         self.waiting.clear()
         self._by_id.clear()
         self._unanswered.clear()

@@ -5,9 +5,9 @@ Each sample passes both, so the usual case of each, the next seq and enough room
 
 from typing import Any
 
+from rls_service.protocol import ServiceError
 from rls_service.protocol.requests import Change
 from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Journal
-from rls_service.server.engine.lines import Job
 from rls_service.server.engine.numbering import NEXT, REPEAT, Stream, Turn
 from rls_service.server.engine.registry import Registry
 
@@ -17,6 +17,7 @@ class Admission:
         self._producers = registry.producers
         self._limits = registry.limits
         self._journal = journal
+        self._kept: dict[str, int] = {}  # Room, by the name that its job holds.
 
     def admit(self, request: Change, frame: bytes) -> Turn:
         """Whether a change is new, and if so that it can be stored. Raises ServiceError to refuse it."""
@@ -44,13 +45,21 @@ class Admission:
             self._producers.advance(stream, int(seq))
         return stream
 
-    def keeping_room(self, frame: bytes, job: Job) -> Job:
-        """Run an admitted job, and keep others from taking its room in the journal between its steps."""
-        journal, size = self._journal, len(frame) + ITEM_OVERHEAD
-        journal.room -= size
-        journal.held += size
+    def would_take(self, request: Change, frame: bytes) -> bool:
+        """Whether a change would be admitted now, and is no repeat."""
         try:
-            yield from job
-        finally:
-            journal.held -= size
-            journal.room += size
+            return self.admit(request, frame) is not REPEAT
+        except ServiceError:
+            return False
+
+    def keep_room(self, name: str, frame: bytes) -> None:
+        """Keep others from taking an admitted job's room in the journal between its steps."""
+        size = self._kept[name] = len(frame) + ITEM_OVERHEAD
+        self._journal.room -= size
+        self._journal.held += size
+
+    def release_room(self, name: str) -> None:
+        """Call it just before `record`, or the room would count as still to be used after it is written."""
+        size = self._kept.pop(name, 0)
+        self._journal.held -= size
+        self._journal.room += size

@@ -71,6 +71,13 @@ class Piece(_Part, tag="piece"):
     values: bytes
 
 
+class DeclaredRate(_Part, tag="declared_rate"):
+    """It follows an estimator for which a command has set another."""
+
+    name: str
+    publish_rate: float | None
+
+
 class Seqs(_Part, tag="seqs"):
     older: bool
     seqs: list[tuple[str, str, int | float]]
@@ -80,7 +87,7 @@ class End(_Part, tag="end"):
     pass
 
 
-Part = Begin | Names | Kind | KindOfFormat1 | Saved | Piece | Seqs | End
+Part = Begin | Names | Kind | KindOfFormat1 | Saved | DeclaredRate | Piece | Seqs | End
 # The bodies of some records, which must all be read before the next step. None is a pause.
 Steps = Generator[Iterable[bytes] | None, None, None]
 _decode = msgspec.msgpack.Decoder(list[Part]).decode
@@ -169,6 +176,8 @@ class _Record:
             self._kinds[key] = (len(self._kinds), shared)  # Holding the objects keeps their ids unique.
             self.add(Kind(encode(entry.declared.to_dict()), snapshot.spec, snapshot.sections))
         self.add(Saved(entry.name, self._kinds[key][0], number, entry.publish_rate, entry.t, values))
+        if entry.declared_rate != entry.publish_rate:
+            self.add(DeclaredRate(entry.name, entry.declared_rate))
 
     def take(self, least: int = 1) -> list[bytes] | None:
         """Its body, if it has this many bytes. It then starts anew."""
@@ -200,6 +209,8 @@ class Loader:
             match part:
                 case Saved():
                     self._add(part, record.number, following)
+                case DeclaredRate() if part.name in self._registry.entries:
+                    self._registry.entries[part.name].declared_rate = part.publish_rate
                 case Kind():
                     # Parsed once here, since that would be half of restoring each estimator.
                     if (key := encode(part.spec)) not in self._specs:

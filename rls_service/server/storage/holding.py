@@ -13,13 +13,14 @@ class Hold:
         self.granted = False
         self._wake = wake
         self._released: Future[None] = Future()
-        lines.join(self, name, lambda: lines.start(self, name, self._job()), 0)
+        lines.start(self, self._job(name))
         wake()
 
     def release(self) -> None:
         self._released.set_result(None)
         self._wake()
 
-    def _job(self) -> Job:
+    def _job(self, name: str) -> Job:
+        yield name
         self.granted = True
         yield self._released

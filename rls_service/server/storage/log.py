@@ -10,9 +10,10 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rls_service import atomic
+from rls_service.packing import Packed, as_bin
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.replies import encode
 from rls_service.server.engine.journal import Journal
@@ -133,10 +134,17 @@ class Log(Journal):
     def commit(self) -> None:
         """Write `items` as one record. They then survive the process."""
         file = self._file
-        record = records.pack(file.seed, self.number + 1, self._synced, encode(self.items))
-        records.write_at(file.descriptor, record, self.size)
-        self.number += 1
-        self.size += len(record)
+        last: Any = self.items[-1]
+        if type(last) is memoryview:  # A large request, which ends its batch. Copies would hold up the loop.
+            body = Packed([*self.items[:-1], as_bin(last)]).parts()
+            parts = records.parts_of(file.seed, self.number + 1, self._synced, body)
+        else:
+            parts = [records.pack(file.seed, self.number + 1, self._synced, encode(self.items))]
+        size = self.size
+        for part in parts:
+            records.write_at(file.descriptor, part, size)
+            size += len(part)
+        self.number, self.size = self.number + 1, size
         self.room, self._unchecked_room = 0, self._spare_room()
         if self._sync_always:
             self.sync()

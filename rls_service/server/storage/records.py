@@ -6,7 +6,7 @@ import struct
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from rls_service import atomic
 
@@ -64,6 +64,14 @@ def new_header() -> tuple[bytes, int]:
 def pack(seed: int, number: int, synced: int, body: bytes | memoryview) -> bytes:
     record = _RECORD_HEADER.pack(_MARK, len(body), number, synced) + body
     return record + _CHECKSUM.pack(zlib.crc32(record, seed), _END)
+
+
+def parts_of(seed: int, number: int, synced: int, body: list[Any]) -> list[Any]:
+    """As `pack`, for a body in several buffers, which are not copied."""
+    parts = [_RECORD_HEADER.pack(_MARK, sum(map(len, body)), number, synced), *body]
+    for part in parts:
+        seed = zlib.crc32(part, seed)
+    return [*parts, _CHECKSUM.pack(seed, _END)]
 
 
 class Reader:

@@ -27,15 +27,17 @@ class Unusable:
         self._snapshot, self._spec = snapshot, parse_spec(snapshot.spec)
         self.status = "misfit" if self._spec.count is None else ["misfit"] * self._spec.count
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self, bulk: bool = False) -> Snapshot:
         return self._snapshot
 
-    def brief(self, binary: bool = False, members: Any = None) -> tuple[int, Any, Any, int, int]:
+    def brief(
+        self, binary: bool = False, members: Any = None, bulk: bool = False
+    ) -> tuple[int, Any, Any, int, int]:
         lead = () if self._spec.count is None else (self._spec.count,)
         theta = np.full((*lead, *self._spec.theta_shape), np.nan)
         return 0, theta.tobytes() if binary else theta.tolist(), self.status, 0, 0
 
-    def assurance(self, binary: bool = False, members: Any = None) -> tuple[Any, Any]:
+    def assurance(self, binary: bool = False, members: Any = None, bulk: bool = False) -> tuple[Any, Any]:
         return None, None
 
     def __getattr__(self, _: str) -> NoReturn:
