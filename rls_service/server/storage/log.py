@@ -134,7 +134,7 @@ class Log(Journal):
     def commit(self) -> None:
         """Write `items` as one record. They then survive the process."""
         file = self._file
-        last: Any = self.items[-1]
+        last: Any = self.items[-1] if self.items else None
         if type(last) is memoryview:  # A large request, which ends its batch. Copies would hold up the loop.
             body = Packed([*self.items[:-1], as_bin(last)]).parts()
             parts = records.parts_of(file.seed, self.number + 1, self._synced, body)
