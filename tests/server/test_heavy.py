@@ -10,9 +10,10 @@ import zmq
 
 from rigs.samples import SPEC, local
 from rigs.servers import PATIENCE, wait_until
-from rls_service import Client, Subscriber
+from rls_service import Client, ServiceError, Subscriber
 from rls_service.kernels.native.memory import Memory
 from rls_service.server import Limits
+from rls_service.server.engine import fences
 
 SAMPLE = {"name": "motor", "phi": [1.0, 2.0, 3.0], "y": 4.0}
 WIDE = {"n": 500, "forgetting": 0.999}
@@ -302,3 +303,64 @@ def test_a_client_that_left_has_its_changes_made_and_its_questions_dropped(serve
     stopped.opened.set()
     wait_until(lambda: other.ask("get", name="motor")["k"])
     assert stopped.calls == 1
+
+
+@pytest.fixture
+def held_up(server, wire, gate):
+    """The gate at which `wire` is stopped, so that what it sends next waits in line."""
+    wire.ask("create", name="heavy", spec=WIDE)
+    stopped = gate("_advance")
+    wire.send("update", name="heavy", **samples(1, 500))
+    stopped.await_call()
+    return stopped
+
+
+@pytest.mark.parametrize("op", ["update", "run"])
+@pytest.mark.parametrize("late", [0.0, 60.0])
+def test_a_refused_sample_is_not_taken_from_an_older_connection(
+    server, wire, held_up, connect, monkeypatch, op, late
+):
+    monkeypatch.setattr(fences, "_LATE_SECONDS", late)  # What waits in line is fenced however long it waits.
+    numbered = {"name": "new", "producer": "p", "seq": 1}
+    wire.send(op, **numbered, **samples(1, 3))
+    newer = connect(server.endpoint)
+    assert newer.ask(op, **numbered, **samples(1, 3))["error"] == "unknown_name"
+    newer.ask("create", name="new", spec=SPEC)
+    held_up.opened.set()
+    assert [wire.receive().get("error") for _ in range(2)] == [None, "busy"]
+    reply = newer.ask("update", **SAMPLE | numbered)
+    assert (reply["k"], reply.get("duplicate")) == (1, None)
+
+
+def test_a_producer_may_use_connections_in_turn(server, other, connect, monkeypatch):
+    newer, sample = connect(server.endpoint), SAMPLE | {"producer": "p"}
+    assert [each.ask("update", **sample, seq=k)["k"] for k, each in [(1, newer), (2, other)]] == [1, 2]
+    assert not newer.ask("update", **sample | {"phi": [1.0]}, seq=3)["ok"]
+    assert other.ask("update", **sample, seq=3)["error"] == "busy"  # It could be a copy that came late.
+    assert other.ask("update", **SAMPLE, producer="q", seq=1)["k"] == 3
+    monkeypatch.setattr(fences, "_LATE_SECONDS", 0.0)
+    assert not newer.ask("update", **sample | {"phi": [1.0]}, seq=3)["ok"]
+    assert other.ask("update", **sample, seq=3)["k"] == 4
+    assert not server.engine._fences.by_stream
+
+
+@pytest.mark.parametrize("refused", [False, True])
+def test_a_sample_that_timed_out_is_not_taken_after_the_next_is_answered(server, wire, held_up, refused):
+    with Client(server.endpoint, timeout=0.3) as client:
+        with pytest.raises(TimeoutError):
+            client.update("heavy", np.ones(500), 1.0)
+        client._session.timeout = PATIENCE
+        lines = server.engine.lines
+        line = list(lines.waiting.values())[-1]
+        line.awaited = "elsewhere"  # So that the client's new connection gets the name first.
+        lines.busy.add("elsewhere")
+        held_up.opened.set()
+        if refused:
+            with pytest.raises(ServiceError):
+                client.update("heavy", np.ones(3), 1.0)
+        else:
+            assert client.update("heavy", np.ones(500), 2.0).gap
+        line.awaited = "heavy"
+        wait_until(lambda: client.info() and not lines.waiting)
+        assert client.get("heavy").k == 2 - refused
+        assert not client.update("heavy", np.ones(500), 3.0).duplicate

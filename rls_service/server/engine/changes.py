@@ -14,6 +14,7 @@ from rls_service.server.engine.admission import Admission
 from rls_service.server.engine.counters import Counters
 from rls_service.server.engine.creation import Creation
 from rls_service.server.engine.feed import Feed
+from rls_service.server.engine.fences import Fences
 from rls_service.server.engine.journal import Gap, Item, Journal, Seen
 from rls_service.server.engine.lines import Job, Steps
 from rls_service.server.engine.numbering import AFTER_GAP, NEXT, REPEAT, Stream
@@ -32,6 +33,7 @@ class Changes:
         replies: Replies,
         feed: Feed,
         counters: Counters,
+        fences: Fences,
     ) -> None:
         self._registry = registry
         self._journal = journal
@@ -41,12 +43,15 @@ class Changes:
         self._replies = replies
         self._feed = feed
         self._counters = counters
+        self._fences = fences
 
     def take_if_quick(self, peer: Hashable, request: Update | Input, frame: bytes) -> bool:
         """The usual sample or its input, with no job. False, with nothing done, if it needs one."""
         entry = self._registry.entries.get(request.name)
         if entry is None or entry.is_heavy or len(frame) > QUICK_BYTES:
             return False
+        if self._fences.by_stream:
+            self._fences.check(peer, request)
         if self._admission.admit(request, frame) is not NEXT:
             return False
         if type(request) is Update:
@@ -66,7 +71,9 @@ class Changes:
 
     def make(self, peer: Hashable, request: Change, frame: bytes) -> Steps[Answer | None]:
         """Any change. It returns the answer if that is not an estimate, which it sends itself."""
+        self._fences.check(peer, request)  # A stale `delete` must not interrupt a block.
         yield from self._hold(request, frame)
+        self._fences.check(peer, request)  # Its copy may have been refused meanwhile.
         if isinstance(request, Create) and request.uploaded:
             request, frame = yield from self._creation.with_upload(request)
         turn = self._admission.admit(request, frame)

@@ -12,6 +12,7 @@ from rls_service.server.engine.compiler import Compiler
 from rls_service.server.engine.counters import Counters
 from rls_service.server.engine.creation import Creation
 from rls_service.server.engine.feed import Feed
+from rls_service.server.engine.fences import Fences
 from rls_service.server.engine.journal import Journal
 from rls_service.server.engine.lines import NO_NAME, Job, Lines, Steps
 from rls_service.server.engine.queries import Queries
@@ -44,7 +45,10 @@ class Engine:
         self.shard: Shard | None = None
         self._workers = workers = Workers(compiler.wake)
         creation = Creation(registry, compiler, workers, self.uploads)
-        self._changes = Changes(registry, journal, creation, workers, self.replies, feed, self.counters)
+        self._fences = Fences(self.lines, registry.limits.producers)
+        self._changes = Changes(
+            registry, journal, creation, workers, self.replies, feed, self.counters, self._fences
+        )
         self._queries = Queries(registry, feed, workers)
         self._info = info
 
@@ -54,6 +58,7 @@ class Engine:
         if lines.waiting and peer in lines.waiting and not its_turn:
             self._queue(peer, frame, may_write)
             return False
+        request = None
         try:
             request = decode_request(frame)
             if not may_write and isinstance(request, _WRITING):
@@ -65,6 +70,7 @@ class Engine:
             ):
                 return type(request) is Update
         except Exception as error:
+            self._fences.note_refusal(peer, request, error)
             self.replies.fail(peer, requests.id_in(frame), error)
             return False
         # Another shard's sample is for an unknown name, so the usual sample pays for no check.
@@ -123,6 +129,7 @@ class Engine:
                 request = copy
                 yield from self._send(peer, request.id, answer)
         except Exception as error:
+            self._fences.note_refusal(peer, request, error)
             self.replies.fail(peer, request.id, error)
 
     def _answer(self, peer: Hashable, request: Any, frame: bytes) -> Steps[Answer | None]:

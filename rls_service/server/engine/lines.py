@@ -3,6 +3,7 @@
 A client's requests keep their order, an estimator does one thing at a time, and nobody else waits.
 """
 
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Hashable
 from concurrent.futures import Future
@@ -24,7 +25,7 @@ _SLACK_BYTES = 128 * 1024
 
 
 class _Line:
-    __slots__ = ("awaited", "bytes", "deserted", "job", "name", "requests")
+    __slots__ = ("awaited", "bytes", "deserted", "job", "name", "requests", "since")
 
     def __init__(self) -> None:
         self.job: Job | None = None
@@ -34,6 +35,7 @@ class _Line:
         self.requests: deque[tuple[bytes, Any]] = deque()
         self.bytes = 0
         self.deserted = False
+        self.since = time.monotonic()
 
 
 class Lines:
