@@ -364,3 +364,22 @@ def test_a_sample_that_timed_out_is_not_taken_after_the_next_is_answered(server,
         wait_until(lambda: client.info() and not lines.waiting)
         assert client.get("heavy").k == 2 - refused
         assert not client.update("heavy", np.ones(500), 3.0).duplicate
+
+
+@pytest.mark.parametrize("stop", [False, True])
+def test_a_block_that_only_refits_could_make_long_gives_way(server, wire, other, gate, stop):
+    wire.ask("create", name="heavy", spec={"n": 200, "window": 3000})
+    entry = server.registry.entries["heavy"]
+    assert 1000 * entry.costs.row < 0.2
+    entry.rows_a_second = 1e6  # As after quick rows, which say nothing of the refits to come.
+    stopped = gate("_advance")
+    wire.send("run", name="heavy", **samples(1000, 200))
+    stopped.await_call()
+    if stop:
+        server.stop()
+    else:
+        other.send("delete", name="heavy")
+    wait_until(lambda: entry.interruption)
+    stopped.opened.set()
+    assert wire.receive().get("error") == ("busy" if stop else "unknown_name")
+    assert entry.estimator.brief(True)[0] == 0

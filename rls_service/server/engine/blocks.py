@@ -18,8 +18,11 @@ from rls_service.server.engine.workers import LOOP_SECONDS, UNKNOWN_SECONDS, Wor
 
 _LOOP_SLICE_SECONDS = 50e-6
 _WORKER_SLICE_SECONDS = 0.05
-# A longer block can be interrupted. That takes a copy of the state, which costs about as much as one row.
+# A block that may take longer can be interrupted. That takes a copy of the state.
 _LONG_SECONDS = 0.2
+# Any row of a window may refit it, so its slices are cut for that, but stay worth handing to a thread.
+_REFITTING_SLICE_SECONDS = 1.0
+_LEAST_SLICE_SECONDS = 0.0005
 
 
 def take(entry: Entry, request: Run, size: int, gap: bool, workers: Workers, feed: Feed) -> Steps[Array]:
@@ -29,7 +32,8 @@ def take(entry: Entry, request: Run, size: int, gap: bool, workers: Workers, fee
         raise ValueError("a block needs at least one sample")
     seconds = _seconds_to_run(entry, block)
     undo = None
-    if seconds > _LONG_SECONDS and len(block) > 1:
+    worst = max(seconds, entry.costs.sample * len(block))
+    if worst > _LONG_SECONDS and len(block) > 1:
         entry.standing = [(yield from workers.do(entry.costs.estimate, feed.current, entry))]
     try:
         if entry.standing:
@@ -69,7 +73,7 @@ def _in_slices(
 ) -> Steps[Array]:
     aside = seconds > LOOP_SECONDS
     parts: list[Array] = []
-    done = 0
+    done, most = 0, _most_rows(entry) if entry.declared.window else len(block)
     while done < len(block):
         if undo is not None and entry.interruption is not None:
             refusal = entry.interruption
@@ -78,9 +82,14 @@ def _in_slices(
         if done and not aside:
             yield None
         rows = max(1, int(entry.rows_a_second * (_WORKER_SLICE_SECONDS if aside else _LOOP_SLICE_SECONDS)))
-        parts.append((yield from workers.do(seconds, _run, entry, block[done : done + rows])))
+        parts.append((yield from workers.do(seconds, _run, entry, block[done : done + min(rows, most)])))
         done += len(parts[-1])
     return (yield from workers.do(block.y.nbytes * 1e-9, np.concatenate, parts))
+
+
+def _most_rows(entry: Entry) -> int:
+    costs = entry.costs
+    return max(1, int(_REFITTING_SLICE_SECONDS / costs.sample), int(_LEAST_SLICE_SECONDS / costs.row))
 
 
 def _run(entry: Entry, rows: Block) -> Array:
