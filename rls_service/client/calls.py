@@ -1,5 +1,6 @@
 """What a client can ask of a server. `Client` and `AsyncClient` both get their methods from here."""
 
+import secrets
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ from rls_service.client.gathering import pages, ping, whole_info
 from rls_service.client.pipelining import WINDOW_BYTES, Estimates, Pipeline, estimate_of, joined
 from rls_service.client.plans import Message, Plan, feeding, method
 from rls_service.client.samples import pieces, with_arrays
-from rls_service.protocol import DEFAULT_ENDPOINT, SMALL_MESSAGE_BYTES
+from rls_service.protocol import DEFAULT_ENDPOINT, SMALL_MESSAGE_BYTES, UPLOAD_AGAIN, Code, ServiceError
 from rls_service.protocol.estimates import (
     Description,
     Estimate,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 Messages = list[Message]
 
 _COMPILE_SECONDS = 600.0
+_MOST_UPLOADS = 5
 
 
 class Calls:
@@ -74,19 +76,9 @@ class Calls:
         yield from self._session.settle()
         limit = yield from self._session.message_limit()  # Once: an absent server then times out here.
         if len(message.get("snapshot", b"")) > (room := limit - 4096):
-            data, step, message["uploaded"] = message.pop("snapshot"), min(room, WINDOW_BYTES // 4), True
-            for offset in range(0, len(data), step):
-                piece = {"op": "upload", "name": name, "offset": offset, "data": data[offset : offset + step]}
-                yield from self._session.call(piece)
-        deadline = time.monotonic() + _COMPILE_SECONDS
-        while True:
-            try:
-                yield from self._session.call(dict(message))
-                return
-            except TimeoutError:
-                if time.monotonic() > deadline:
-                    raise
-                yield from ping(self._session, name)
+            yield from self._create_in_pieces(message, min(room, WINDOW_BYTES // 4))
+        else:
+            yield from self._create(message)
 
     @feeding
     def update(
@@ -235,6 +227,32 @@ class Calls:
             yield from self._session.flush()
         finally:
             self._session.close()
+
+    def _create(self, message: Message) -> Plan[None]:
+        deadline = time.monotonic() + _COMPILE_SECONDS
+        while True:
+            try:
+                yield from self._session.call(dict(message))
+                return
+            except TimeoutError:
+                if time.monotonic() > deadline:
+                    raise
+                yield from ping(self._session, message["name"])
+
+    def _create_in_pieces(self, message: Message, step: int) -> Plan[None]:
+        name, data = message["name"], message.pop("snapshot")
+        # Numbered, so a restarted server knows if it was taken; and apart, so it fills no gap in the samples.
+        message.update(uploaded=True, producer=secrets.token_urlsafe(9), seq=1)
+        for attempt in range(1, _MOST_UPLOADS + 1):
+            try:
+                for offset in range(0, len(data), step):
+                    piece = {"offset": offset, "data": data[offset : offset + step]}
+                    yield from self._session.call({"op": "upload", "name": name, **piece})
+                return (yield from self._create(message))
+            except ServiceError as error:
+                pieces_lost = error.code == Code.BAD_REQUEST and str(error).endswith(UPLOAD_AGAIN)
+                if not pieces_lost or attempt == _MOST_UPLOADS:
+                    raise
 
     def _command(self, op: str, name: str, **arrays: Any) -> Plan[Estimate]:
         message = with_arrays({"op": op, "name": name}, arrays)

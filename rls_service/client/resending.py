@@ -100,7 +100,7 @@ class InFlight:
         request = self.waiting.popleft()
         self._drop(request)
         message = request.message
-        seq = message.get("seq")
+        seq = message["seq"] if message.get("producer") == self._producer else None
         if reply["ok"]:
             if seq is not None and self._unanswered.get(message["name"]) == seq:
                 del self._unanswered[message["name"]]

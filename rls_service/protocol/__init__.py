@@ -15,6 +15,7 @@ TOPIC_PATTERN = re.compile(rf"[A-Za-z0-9_.-]{{0,{MAX_NAME_LENGTH}}}/?")
 
 # No server's message limit is lower, so a client need not ask before it sends this much.
 SMALL_MESSAGE_BYTES = 64 * 1024
+UPLOAD_AGAIN = "from offset 0"  # How a refusal ends when the pieces of a snapshot are gone.
 # A decoded list takes up to 64 times its bytes on the wire, so larger arrays must come as `bin`.
 MAX_LIST_BYTES = 2 * 1024 * 1024
 

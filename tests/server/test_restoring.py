@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from rigs.samples import ARX_SPEC, SPEC, local, regression
-from rigs.servers import PATIENCE, wait_until
+from rigs.servers import ANY_PORT, PATIENCE, wait_until
 from rls_service import Client, ServiceError
 from rls_service.cli import main
 from rls_service.server import Limits
+from tests.servers import free_endpoint
 
 WIDE = {"n": 200, "forgetting": 0.999}  # Its snapshot has about 190 kB.
 
@@ -87,3 +88,31 @@ def test_uploads_are_bounded_and_expire(start_server, connect):
     wire.ask("info")
     wait_until(lambda: not server.engine.uploads.by_name)
     assert wire.ask("upload", name="b", offset=0, data=bytes(60_000))["ok"]
+
+
+@pytest.mark.parametrize("moment", ["between pieces", "before create", "before its reply"])
+def test_a_restart_during_an_upload_is_harmless(start_server, connect, monkeypatch, moment):
+    settings = {"bind": free_endpoint(), "publish": ANY_PORT, "limits": Limits(message_bytes=65_536)}
+    servers, saved = [start_server(**settings)], fed(WIDE, 5, 200)
+    with Client(servers[0].endpoint, PATIENCE) as client:
+        call = client._session.call
+
+        def restarting(message, numbered=False):
+            due = message.get("offset") if moment == "between pieces" else message["op"] == "create"
+            if due and len(servers) == 1:
+                if moment == "before its reply":  # It is taken, and another client moves the state on.
+                    yield from call(dict(message))
+                    connect(servers[0].endpoint).ask("update", name="wide", phi=[1.0] * 200, y=1.0)
+                    saved.update(np.ones(200), 1.0)
+                servers[0].shut_down()
+                servers.append(start_server(**settings))
+            return (yield from call(message, numbered))
+
+        monkeypatch.setattr(client._session, "call", restarting)
+        client.create("wide", saved)
+        assert len(servers) == 2
+        assert client.snapshot("wide") == saved.snapshot()
+        estimate = client.update("wide", np.ones(200), 1.0)
+        assert (estimate.gap, estimate.duplicate) == (False, False)
+        with pytest.raises(ServiceError, match="exists"):
+            client.create("wide", saved)

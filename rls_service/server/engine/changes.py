@@ -75,6 +75,8 @@ class Changes:
         yield from self._hold(request, frame)
         self._fences.check(peer, request)  # Its copy may have been refused meanwhile.
         if isinstance(request, Create) and request.uploaded:
+            if self._admission.admit(request, frame) is REPEAT:  # A restart may have dropped its pieces.
+                return (yield from self._repeat(peer, request, frame))
             request, frame = yield from self._creation.with_upload(request)
         turn = self._admission.admit(request, frame)
         if turn is REPEAT:

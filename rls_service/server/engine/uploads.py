@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from rls_service.protocol import Code, ServiceError
+from rls_service.protocol import UPLOAD_AGAIN, Code, ServiceError
 from rls_service.protocol.requests import Upload
 from rls_service.server.engine.registry import Registry
 
@@ -40,7 +40,7 @@ class Uploads:
         if request.offset + size <= upload.size:
             return upload.size
         if request.offset != upload.size:
-            raise ValueError(f"the server has {upload.size} bytes of {name}: upload it again from offset 0")
+            raise ValueError(f"the server has {upload.size} bytes of {name}: upload it again {UPLOAD_AGAIN}")
         limit = self._registry.limits.memory_bytes
         if upload.size + size > _LARGEST_BYTES:
             raise ServiceError(Code.LIMIT, f"a snapshot may have at most {_LARGEST_BYTES} bytes")
@@ -57,7 +57,7 @@ class Uploads:
     def use(self, name: str) -> list[bytes]:
         """The pieces for a `create`. They stay for its resends, until they expire or an upload begins."""
         if name not in self.by_name:
-            raise ValueError(f"no snapshot has been uploaded for {name}: upload it from offset 0")
+            raise ValueError(f"no snapshot has been uploaded for {name}: upload it {UPLOAD_AGAIN}")
         self.by_name[name].used = True
         return list(self.by_name[name].pieces)
 
