@@ -104,6 +104,8 @@ class Loop:
             store.log.commit()
         if items and self._recorder is not None:
             self._recorder.write(items)
+        if engine.journal.in_doubt:
+            self._withhold_replies()
         if outgoing := replies.outgoing:
             self._outbox.send(outgoing)
             if replies.hurried and not engine.lines.aside:
@@ -117,6 +119,14 @@ class Loop:
         replies.publish_held()
         if engine.feed.outgoing:
             self._publisher.send()
+
+    def _withhold_replies(self) -> None:
+        """Say nothing, as after a crash: a change that is made but not stored is neither safe nor refused."""
+        engine = self._engine
+        engine.counters.dropped_replies += len(engine.replies.outgoing)
+        engine.replies.outgoing.clear()
+        engine.journal.in_doubt = False
+        engine.journal.room = 0  # What a job gave back would let the next change in.
 
     def _do_chores(self) -> bool:
         """Small upkeep. True if nothing more is known to be waiting on a socket."""

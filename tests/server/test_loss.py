@@ -6,6 +6,7 @@ import os
 import random
 import shutil
 import threading
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,11 +14,12 @@ import pytest
 
 from rigs.disks import contents, flip, overwrite
 from rigs.samples import SPEC, local, regression
-from rigs.servers import PATIENCE, wait_until
+from rigs.servers import PATIENCE, Wire, wait_until
 from rls_service import Client, ServiceError
 from rls_service.cli import main
 from rls_service.cluster import upkeep
 from rls_service.server import Limits
+from rls_service.server.engine import actions
 from rls_service.server.engine.registry import Registry
 from rls_service.server.storage import log, manifest
 from rls_service.server.storage.folder import lock_folder
@@ -304,15 +306,36 @@ def test_a_former_owner_leaves_its_successors_folder_alone(start_server, tmp_pat
     assert contents(tmp_path / "state") == before
 
 
-def test_a_job_that_outlasts_the_folder_is_not_acknowledged(server, monkeypatch):
-    server.stop()
-    server._thread.join()
-    journal = server._store.log
-    journal.make_room(100)
-    monkeypatch.setattr(log, "_CHECK_HOLDS_SECONDS", -1)
-    shutil.rmtree(server._store.folder)
-    with pytest.raises(StateError, match="removed"):
-        journal.commit()
+@pytest.mark.parametrize("lost", ["the log", "the folder"])
+@pytest.mark.parametrize("reply_seconds", [0, 1], ids=["reply in its batch", "reply in a later one"])
+def test_a_sample_that_outlasts_the_files_is_not_acknowledged_and_stops_nothing(
+    start_server, monkeypatch, lost, reply_seconds
+):
+    server = start_server(estimators={"motor": SPEC, "heavy": SPEC})
+    state, entry = server._store.folder, server.registry.entries["heavy"]
+    feed(server, 5)
+    entry.is_heavy, entry.costs = True, entry.costs._replace(sample=1, estimate=reply_seconds)
+
+    def losing(*arguments, take=actions.take_sample):
+        LOSSES[lost](state)
+        time.sleep(2 * log._CHECK_HOLDS_SECONDS)
+        return take(*arguments)
+
+    wire, sample = Wire(server.endpoint), {"name": "heavy", "phi": [1, 2, 3], "y": 4, "producer": "p"}
+    with monkeypatch.context() as patch, wire.socket:
+        patch.setattr(actions, "take_sample", losing)
+        wire.send("update", **sample, seq=1, id=1)
+        wire.send("update", **sample, seq=1, id=2)
+        reply = wire.ask("update", **sample, seq=2, id=3)
+        assert (reply["id"], reply.get("error")) == (3, "storage")
+        assert wire.ask("get", name="motor")["k"] == 5
+        assert "removed" in wire.ask("info")["storage_problems"][0]
+    server.shut_down()
+    if lost == "the log":
+        wire = Wire(start_server().endpoint)
+        with wire.socket:
+            assert wire.ask("update", **sample, seq=1)["duplicate"]
+            assert [wire.ask("get", name=name)["k"] for name in ("motor", "heavy")] == [5, 1]
 
 
 def test_backups_of_a_busy_server_hold_all_that_was_acknowledged(start_server, tmp_path):

@@ -5,7 +5,7 @@ Each sample passes both, so the usual case of each, the next seq and enough room
 
 from typing import Any
 
-from rls_service.protocol import ServiceError
+from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.requests import Change
 from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Journal
 from rls_service.server.engine.numbering import NEXT, REPEAT, Stream, Turn
@@ -26,6 +26,10 @@ class Admission:
             recent = self._producers.recent
             if producer is None or seq is None or recent.get((producer, request.name)) != seq - 1:
                 turn = self._producers.turn_of(request, self._limits.producers)
+                if turn is REPEAT and self._journal.lost:
+                    # `duplicate` would acknowledge it, and a refusal would say that its seq is still free.
+                    self._journal.in_doubt = True
+                    raise ServiceError(Code.STORAGE, self._journal.lost)
         if self._journal.room < len(frame) + ITEM_OVERHEAD and turn is not REPEAT:
             self._journal.make_room(len(frame) + ITEM_OVERHEAD)
         return turn
@@ -59,7 +63,12 @@ class Admission:
         self._journal.held += size
 
     def release_room(self, name: str) -> None:
-        """Call it just before `record`, or the room would count as still to be used after it is written."""
+        """Call it just before `record`, or the room would count as still to be used after it is written.
+
+        Call it also as the job ends, in the step that replies: that may be a later batch than its record's.
+        """
+        if self._journal.lost:
+            self._journal.in_doubt = True
         size = self._kept.pop(name, 0)
         self._journal.held -= size
         self._journal.room += size

@@ -48,6 +48,8 @@ class Journal:
         self.held = 0  # Bytes promised to jobs that are still running.
         self.keeps_blocks = False  # A recording needs a block's samples, not just the state after them.
         self.confirm: Callable[[], None] | None = None  # After each write, raises if it may not count.
+        self.lost: str | None = None  # Why a change that was made is not stored. Only a restart clears it.
+        self.in_doubt = False  # This batch's replies may speak for such a change, and must not be sent.
 
     def make_room(self, size: int) -> None:
         """Make `room` at least `size`, or raise ServiceError."""

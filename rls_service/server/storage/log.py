@@ -5,6 +5,7 @@ Records are numbered through all the log's files, and each file is named after i
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
@@ -19,7 +20,7 @@ from rls_service.protocol.replies import encode
 from rls_service.server.engine.journal import Journal
 from rls_service.server.storage import records, space
 from rls_service.server.storage.folder import Folder
-from rls_service.server.storage.records import Reader, StateError
+from rls_service.server.storage.records import Reader
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +92,7 @@ class Log(Journal):
 
     def fault(self) -> str | None:
         """Why a record that is written now would not be found again, if so. Any thread may ask."""
-        if (fault := self._folder.fault()) or self.closed:
+        if (fault := self.lost or self._folder.fault()) or self.closed:
             return fault
         file = self._file
         if file.is_in_place() or file is not self._file:
@@ -132,7 +133,7 @@ class Log(Journal):
             self._on_space(0)
 
     def commit(self) -> None:
-        """Write `items` as one record. They then survive the process."""
+        """Write `items` as one record. They then survive the process, unless it sets `in_doubt`."""
         file = self._file
         last: Any = self.items[-1] if self.items else None
         if type(last) is memoryview:  # A large request, which ends its batch. Copies would hold up the loop.
@@ -148,11 +149,11 @@ class Log(Journal):
         self.room, self._unchecked_room = 0, self._spare_room()
         if self._sync_always:
             self.sync()
-        if self.confirm is not None:
-            self.confirm()
         # A long job was admitted long ago. It has been carried out, so it can no longer be refused.
         if time.monotonic() > self._checked_at + _CHECK_HOLDS_SECONDS and (fault := self.fault()):
-            raise StateError(f"stopping, since {fault}")
+            self._lose(fault)
+        if self.confirm is not None:
+            self.confirm()
 
     def sync_soon(self) -> None:
         """Call it after `commit`, once the replies are sent: it can wake a thread."""
@@ -207,6 +208,13 @@ class Log(Journal):
         self._syncer.join()
         for file in self._unsynced:
             os.close(file)
+
+    def _lose(self, fault: str) -> None:
+        """Stopping would discard the memory, which may now be the only copy of all that was acknowledged."""
+        if not self.lost:
+            log.error("a change is not acknowledged, and no more are taken, since %s", fault)
+        self.lost, self.in_doubt = fault, True
+        self._checked_at = self._inspected_at = -math.inf  # So every `make_room` and `commit` asks `fault`.
 
     def _spare_room(self) -> int:
         return self._file.allocated - self.size - self.held
