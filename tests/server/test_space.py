@@ -95,20 +95,78 @@ def test_a_block_that_does_not_fit_keeps_no_space(disk, start_server):
         assert takes_a_sample(client)
 
 
-def test_room_taken_a_part_at_a_time_is_given_back_too(disk):
+def test_room_taken_a_part_at_a_time_is_given_back_too(opened):
+    opened.log.make_room(2**22)
+    with pytest.raises(ServiceError, match="No space"):
+        opened.log.make_room(2**23)
+    assert opened.free_bytes() > 7 * 2**20
+
+
+@pytest.fixture
+def opened(disk):
     with contextlib.closing(store.Store(disk / "state", Registry(Limits()), lambda: None)) as opened:
         opened.open(sync_always=False, edited=True)
-        opened.log.make_room(2**22)
+        yield opened
+
+
+@pytest.mark.parametrize("then", ["commit", "get_ready"])
+def test_room_that_was_not_used_is_given_back_unless_a_job_holds_it(opened, then):
+    opened.log.make_room(2**22)
+    opened.log.room -= 2**20
+    opened.log.held += 2**20
+    getattr(opened.log, then)()
+    assert 2**20 < max(opened.folder.glob("log-*")).stat().st_size < 2**20 + 2**17
+    assert not opened.log.fault()
+
+
+def test_a_log_that_is_followed_by_another_keeps_only_its_records(opened):
+    opened.log.make_room(100)
+    opened.log.commit()
+    (old,), size = opened.folder.glob("log-*"), opened.log.size
+    opened._finish(opened._start_generation())
+    assert old.stat().st_size == size
+
+
+def test_giving_room_back_does_not_hide_that_the_log_was_cut(opened):
+    opened.log.make_room(2**22)
+    os.truncate(max(opened.folder.glob("log-*")), 0)
+    opened.log.get_ready()
+    assert "cut" in opened.log.fault()
+
+
+def test_a_refusal_leaves_no_room_that_would_let_the_next_change_skip_its_checks(opened):
+    opened.log.make_room(100)
+    with pytest.raises(ServiceError, match="No space"):
+        opened.log.make_room(2**23)
+    assert opened.log.room == 0
+
+
+def test_a_block_that_is_stored_as_its_state_keeps_no_more_space(disk, start_server):
+    server = start_server(disk / "state", estimators={"motor": SPEC})
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        client.run("motor", *regression(120_000))
+        assert client.info()["free_bytes"] > 7 * 2**20
+
+
+def test_deleting_what_is_too_large_to_checkpoint_clears_a_full_disk(disk, start_server):
+    server = start_server(disk / "state", estimators={"motor": SPEC})
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        client.create("bank", SPEC | {"count": 10_000})
         with pytest.raises(ServiceError, match="No space"):
-            opened.log.make_room(2**23)
-        assert opened.free_bytes() > 7 * 2**20
+            pour(client, 10_000)
+        while takes_a_sample(client):
+            pass
+        k = client.get("motor").k
+        client.delete("bank")
+        wait_until(lambda: not client.info()["storage_problems"])
+        assert takes_a_sample(client).k == k + 1
 
 
 def test_space_is_given_back_when_a_disk_says_more_is_free_than_it_gives(disk, monkeypatch):
     monkeypatch.setattr(space, "free_bytes", lambda _: 2**40)  # As under a quota.
     monkeypatch.delattr(os, "posix_fallocate")  # As on macOS.
     with (disk / "log").open("wb") as file, pytest.raises(OSError, match="No space"):
-        space.extend(file.fileno(), 0, 2**24)
+        space.extend(file.fileno(), 0, 2**24, space.MARGIN_BYTES)
     assert (disk / "log").stat().st_size == 0
 
 

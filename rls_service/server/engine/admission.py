@@ -6,7 +6,7 @@ Each sample passes both, so the usual case of each, the next seq and enough room
 from typing import Any
 
 from rls_service.protocol import Code, ServiceError
-from rls_service.protocol.requests import Change
+from rls_service.protocol.requests import Change, Delete
 from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Journal
 from rls_service.server.engine.numbering import NEXT, REPEAT, Stream, Turn
 from rls_service.server.engine.registry import Registry
@@ -15,6 +15,7 @@ from rls_service.server.engine.registry import Registry
 class Admission:
     def __init__(self, registry: Registry, journal: Journal) -> None:
         self._producers = registry.producers
+        self._entries = registry.entries
         self._limits = registry.limits
         self._journal = journal
         self._kept: dict[str, int] = {}  # Room, by the name that its job holds.
@@ -31,7 +32,10 @@ class Admission:
                     self._journal.in_doubt = True
                     raise ServiceError(Code.STORAGE, self._journal.lost)
         if self._journal.room < len(frame) + ITEM_OVERHEAD and turn is not REPEAT:
-            self._journal.make_room(len(frame) + ITEM_OVERHEAD)
+            if type(request) is Delete and request.name in self._entries:
+                self._journal.make_room_to_delete(len(frame) + ITEM_OVERHEAD)
+            else:
+                self._journal.make_room(len(frame) + ITEM_OVERHEAD)
         return turn
 
     def record(self, request: Change, frame: bytes, item: Item) -> Stream | None:

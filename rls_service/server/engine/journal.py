@@ -53,3 +53,6 @@ class Journal:
 
     def make_room(self, size: int) -> None:
         """Make `room` at least `size`, or raise ServiceError."""
+
+    def make_room_to_delete(self, size: int) -> None:
+        """The same, but it may use the disk's margin: a deletion can be what lets a checkpoint fit."""

@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _SYNC_SECONDS = 0.5
 _RESERVE_BYTES = 64 * 1024
+_SURPLUS_BYTES = 4 * _RESERVE_BYTES  # More unused room than this is given back.
 _LOW_BYTES = 4096
 _CHECK_HOLDS_SECONDS = 0.01
 
@@ -40,13 +41,15 @@ class LogFile:
         self.descriptor = os.open(path, os.O_RDWR)
         self._name, self._status = os.fsencode(path), os.fstat(self.descriptor)
 
-    def grow(self, extra: int) -> float:
+    def grow(self, extra: int, least: int = space.MARGIN_BYTES) -> float:
         """Returns the bytes that are still free on the disk."""
-        free = space.extend(self.descriptor, self.allocated, extra)
+        free = space.extend(self.descriptor, self.allocated, extra, least)
         self.allocated += extra
         return free
 
     def shrink(self, surplus: int) -> None:
+        if not self.is_in_place():  # Setting its length could hide that it was cut.
+            return
         self.allocated -= surplus
         with contextlib.suppress(OSError):  # It is then given back with the whole file.
             os.ftruncate(self.descriptor, self.allocated)
@@ -118,11 +121,21 @@ class Log(Journal):
             elif inspecting:
                 self._grow(0)  # On a copy-on-write disk, others can take the room that was reserved.
         except OSError as error:
-            if (unpromised := int(self.room) - _RESERVE_BYTES) > 0:  # Taken for it a part at a time.
-                self.room -= unpromised
-                self._file.shrink(unpromised)
+            self._give_back()  # It may have been taken a part at a time.
             self.try_to_grow()  # One large block that doesn't fit is not a full disk.
             self._refuse(error.strerror or str(error))
+
+    def make_room_to_delete(self, size: int) -> None:
+        try:
+            self.make_room(size)
+        except ServiceError as refusal:
+            if self.closed or self.fault():
+                raise
+            try:
+                self._file.grow(max(0, size - self._spare_room()), space.LAST_BYTES)
+            except OSError:
+                raise refusal from None
+            self.room, self._unchecked_room = size, self._spare_room() - size
 
     def try_to_grow(self) -> None:
         """Find out whether the disk is `full`."""
@@ -131,6 +144,7 @@ class Log(Journal):
         except OSError:
             self.full = True
             self._on_space(0)
+        self._put_room_by()
 
     def commit(self) -> None:
         """Write `items` as one record. They then survive the process, unless it sets `in_doubt`."""
@@ -147,6 +161,8 @@ class Log(Journal):
             size += len(part)
         self.number, self.size = self.number + 1, size
         self.room, self._unchecked_room = 0, self._spare_room()
+        if self._unchecked_room > _SURPLUS_BYTES:  # As after a block that is stored as the state it led to.
+            self._give_back()
         if self._sync_always:
             self.sync()
         # A long job was admitted long ago. It has been carried out, so it can no longer be refused.
@@ -164,7 +180,9 @@ class Log(Journal):
         """Use a spare moment to do what would otherwise hold up the next sample."""
         if not self.full and self._checked_at and self._spare_room() < _LOW_BYTES:
             self.try_to_grow()
-        self.room, self._unchecked_room = 0, self._unchecked_room + self.room
+        self._put_room_by()
+        if self._unchecked_room > _SURPLUS_BYTES:  # As after a block that was admitted, then found wrong.
+            self._give_back()
 
     def continue_in(self, path: Path) -> None:
         """Write to this file from now on. Call it between batches."""
@@ -175,6 +193,8 @@ class Log(Journal):
         except OSError:
             os.close(file.descriptor)
             raise
+        if not self.closed:  # Its unused room would be kept until a checkpoint fits, which may need it.
+            self._file.shrink(self._file.allocated - self.size)
         self._unsynced.append(file.descriptor)
         self._file, self.size = file, file.size
         self.room = self._unchecked_room = 0
@@ -219,6 +239,16 @@ class Log(Journal):
     def _spare_room(self) -> int:
         return self._file.allocated - self.size - self.held
 
+    def _put_room_by(self) -> None:
+        """So that the next change passes through `make_room`."""
+        self.room, self._unchecked_room = 0, self._unchecked_room + self.room
+
+    def _give_back(self) -> None:
+        """Keep the usual reserve, and what running jobs are promised."""
+        if (surplus := self._spare_room() - _RESERVE_BYTES) > 0:
+            self._file.shrink(surplus)
+        self.room, self._unchecked_room = 0, self._spare_room()
+
     def _grow(self, extra: int) -> None:
         free = self._file.grow(extra)
         self.room += extra
@@ -231,6 +261,7 @@ class Log(Journal):
         if cause != self._logged:
             log.error("refusing changes that cannot be stored in %s: %s", self._folder.path, cause)
         self._logged = cause
+        self._put_room_by()
         raise ServiceError(Code.STORAGE, f"the server cannot store this: {cause}")
 
     def _sync_when_dirty(self) -> None:

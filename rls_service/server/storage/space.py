@@ -10,6 +10,7 @@ from rls_service.server.storage.records import write_at
 
 # The log leaves this much free. A copy-on-write disk needs new blocks even to overwrite reserved ones.
 MARGIN_BYTES = 1024 * 1024
+LAST_BYTES = 16 * 1024  # What a deletion leaves of the margin.
 SPARE = "spare"
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -36,9 +37,9 @@ def left_after(size: int, where: int | Path, least: int) -> float:
     return left
 
 
-def extend(file: int, size: int, extra: int) -> float:
+def extend(file: int, size: int, extra: int, least: int) -> float:
     """Add zeros to a file of this size, all of them or none. Returns the bytes that are still free."""
-    left = left_after(extra, file, MARGIN_BYTES)
+    left = left_after(extra, file, least)
     try:
         if extra <= _ZEROS_BYTES or not _allocate(file, size, extra):
             write_at(file, bytes(extra), size)
