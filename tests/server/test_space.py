@@ -162,6 +162,42 @@ def test_deleting_what_is_too_large_to_checkpoint_clears_a_full_disk(disk, start
         assert takes_a_sample(client).k == k + 1
 
 
+@pytest.mark.parametrize("foreseen", [True, False])
+def test_a_checkpoint_that_cannot_fit_leaves_the_log_its_room(disk, start_server, monkeypatch, foreseen):
+    server, free = start_server(disk / "state", estimators={"motor": SPEC}), []
+
+    def noting(file, close=store.NewFile.close):
+        if file.path.name.startswith("checkpoint"):
+            free.append(space.free_bytes(disk))
+        close(file)
+
+    monkeypatch.setattr(store.NewFile, "close", noting)
+    if not foreseen:
+        monkeypatch.setattr(server._store, "_checkpoint_need", lambda: 0)
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        client.create("bank", SPEC | {"count": 10_000})
+        client.run("motor", *regression(1))
+        server._store._wanted, server._store.threshold = True, 0
+        client.info()
+        wait_until(lambda: len(free) > 1)
+        wait_until(lambda: not client.info()["storage_full"])
+        while len(free) < 5:
+            client.update("motor", [1, 2, 3], 4)
+        assert "checkpoints fail: No space" in client.info()["storage_problems"][0]
+        assert min(free[0 if foreseen else 1 :]) > 1.5 * space.MARGIN_BYTES
+
+
+def test_a_checkpoint_that_only_just_fits_may_use_the_margin(disk, start_server):
+    server = start_server(disk / "state", estimators={"motor": SPEC, "bank": SPEC | {"count": 1000}})
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        filler = fill(disk)
+        os.truncate(filler, filler.stat().st_size - server._store._checkpoint_need() - 2**19)
+        before = server._store.checkpoints
+        with contextlib.suppress(ServiceError):
+            pour(client, 500)
+        wait_until(lambda: server._store.checkpoints > before)
+
+
 def test_space_is_given_back_when_a_disk_says_more_is_free_than_it_gives(disk, monkeypatch):
     monkeypatch.setattr(space, "free_bytes", lambda _: 2**40)  # As under a quota.
     monkeypatch.delattr(os, "posix_fallocate")  # As on macOS.

@@ -31,6 +31,7 @@ _RETRY_SECONDS = 1.0
 _RETRY_SHARE = 0.1  # The most of its time that a server spends on checkpoints that fail.
 _SLACK_BYTES = 64 * 1024  # What a checkpoint takes beside the estimators: a new log, and whole blocks.
 _WORTH_CLEARING_BYTES = 256 * 1024
+_LOG_ROOM_BYTES = 1024 * 1024  # For the changes that come while a failed checkpoint is being removed.
 _NO_MEMORY = "there is not enough memory"
 
 # It yields None between steps, or the future that it is waiting for.
@@ -54,6 +55,7 @@ class Store:
         self._failure: str | None = None  # Of the last checkpoint.
         self._found = recovery.Recovered(Manifest())
         self._tidied = self._edited = False
+        self._overran = False  # Since the last checkpoint that succeeded, one has filled the disk.
         self._wanted = False  # A checkpoint is wanted, however short the log.
         self._generation = 0  # Of the log that is written to,
         self._begin = 0  # and the last number before it.
@@ -208,7 +210,7 @@ class Store:
             self._wanted = False
             yield from self._start_generation()
         self._make_way()
-        memory = self._registry.memory_bytes
+        memory, least = self._registry.memory_bytes, self._room_to_leave()
         live = checkpoint.Live(self._begin, lambda: self.log.number, busy, self._hold)
         file = yield from self._aside(NewFile, self._path("checkpoint", self._generation))
         try:
@@ -217,18 +219,30 @@ class Store:
                     if bodies is None:
                         yield None
                     else:
-                        yield from self._aside(_append_all, file, bodies)
+                        yield from self._aside(_append_all, file, bodies, least)
             yield from self._aside(self._publish, file)
+        except OSError as error:
+            self._overran |= least < space.MARGIN_BYTES and space.is_lack_of_room(error)
+            raise
         finally:
             self._writer.submit(file.close)
         if self._failure:
             log.info("checkpoints succeed again")
         self._checkpoint_bytes, self._checkpointed_memory = file.size, memory
-        self._failure = None
+        self._failure, self._overran = None, False
         self.checkpoints += 1
         yield from self._aside(self._keep_spare)
         if self.log.full and not self.log.closed:
             self.log.try_to_grow()
+
+    def _room_to_leave(self) -> int:
+        """What a checkpoint must leave free. One that is unlikely to fit must not get changes refused."""
+        if self.lines is None:  # Nobody is being served.
+            return 0
+        # One that fits only by using the margin is still the way to clear the disk.
+        if self.log.full or (not self._overran and self._checkpoint_need() <= space.free_bytes(self.folder)):
+            return 2 * space.LAST_BYTES  # A deletion still fits.
+        return space.MARGIN_BYTES + _LOG_ROOM_BYTES
 
     def _start_generation(self) -> Job:
         path = self._path("log", self._generation + 1)
@@ -300,7 +314,8 @@ def write_new(folder: Path, registry: Registry) -> None:
         store.save()  # It raises where `open` would wait for room.
 
 
-def _append_all(file: NewFile, bodies: Iterable[bytes]) -> None:
+def _append_all(file: NewFile, bodies: Iterable[bytes], least: int) -> None:
     for body in bodies:
+        space.left_after(len(body), file.path.parent, least)
         file.append(body)
         time.sleep(_PAUSE_SECONDS)
