@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -196,6 +197,25 @@ def test_a_checkpoint_that_only_just_fits_may_use_the_margin(disk, start_server)
         with contextlib.suppress(ServiceError):
             pour(client, 500)
         wait_until(lambda: server._store.checkpoints > before)
+
+
+def test_a_log_that_outruns_a_checkpoint_leaves_it_room(disk, start_server, monkeypatch):
+    server = start_server(disk / "state", estimators={"motor": SPEC, "bank": SPEC | {"count": 2000}})
+    outrun = threading.Event()
+
+    def late(*arguments, append=store._append_all):
+        outrun.wait(PATIENCE)
+        append(*arguments)
+
+    monkeypatch.setattr(store, "_append_all", late)
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        with pytest.raises(ServiceError, match="No space"):
+            pour(client, 10_000)
+        before = server._store.checkpoints
+        outrun.set()
+        wait_until(lambda: server._store.checkpoints > before or server._store._failure)
+        assert not server._store._failure
+        assert takes_a_sample(client)
 
 
 def test_space_is_given_back_when_a_disk_says_more_is_free_than_it_gives(disk, monkeypatch):

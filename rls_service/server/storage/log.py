@@ -41,7 +41,7 @@ class LogFile:
         self.descriptor = os.open(path, os.O_RDWR)
         self._name, self._status = os.fsencode(path), os.fstat(self.descriptor)
 
-    def grow(self, extra: int, least: int = space.MARGIN_BYTES) -> float:
+    def grow(self, extra: int, least: int) -> float:
         """Returns the bytes that are still free on the disk."""
         free = space.extend(self.descriptor, self.allocated, extra, least)
         self.allocated += extra
@@ -79,6 +79,7 @@ class Log(Journal):
         self.size = self.room = 0
         self.full = self.closed = True
         self.failure: OSError | None = None
+        self.owed: Callable[[], int] | None = None  # The bytes that a checkpoint under way has yet to write.
         self._folder = folder
         self._file: LogFile
         self._unchecked_room = 0.0  # Kept out of `room`, so that each batch begins with `make_room`.
@@ -189,7 +190,7 @@ class Log(Journal):
         file = LogFile(path)
         try:
             if self.held:
-                file.grow(self.held)
+                file.grow(self.held, space.MARGIN_BYTES)
         except OSError:
             os.close(file.descriptor)
             raise
@@ -250,7 +251,7 @@ class Log(Journal):
         self.room, self._unchecked_room = 0, self._spare_room()
 
     def _grow(self, extra: int) -> None:
-        free = self._file.grow(extra)
+        free = self._file.grow(extra, max(space.MARGIN_BYTES, self.owed() if self.owed else 0))
         self.room += extra
         if self.full:
             log.info("there is room on the disk again")

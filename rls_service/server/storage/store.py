@@ -210,9 +210,13 @@ class Store:
             self._wanted = False
             yield from self._start_generation()
         self._make_way()
-        memory, least = self._registry.memory_bytes, self._room_to_leave()
+        memory, need = self._registry.memory_bytes, self._checkpoint_need()
+        should_fit = not self._overran and need <= space.free_bytes(self.folder)
+        least = self._room_to_leave(should_fit)
         live = checkpoint.Live(self._begin, lambda: self.log.number, busy, self._hold)
         file = yield from self._aside(NewFile, self._path("checkpoint", self._generation))
+        if should_fit:  # A log that outran it would leave no room for this one, or for any later one.
+            self.log.owed = lambda: need - file.size
         try:
             with contextlib.closing(checkpoint.steps_of(self._registry, live)) as steps:
                 for bodies in steps:
@@ -225,6 +229,7 @@ class Store:
             self._overran |= least < space.MARGIN_BYTES and space.is_lack_of_room(error)
             raise
         finally:
+            self.log.owed = None
             self._writer.submit(file.close)
         if self._failure:
             log.info("checkpoints succeed again")
@@ -235,12 +240,12 @@ class Store:
         if self.log.full and not self.log.closed:
             self.log.try_to_grow()
 
-    def _room_to_leave(self) -> int:
+    def _room_to_leave(self, should_fit: bool) -> int:
         """What a checkpoint must leave free. One that is unlikely to fit must not get changes refused."""
         if self.lines is None:  # Nobody is being served.
             return 0
         # One that fits only by using the margin is still the way to clear the disk.
-        if self.log.full or (not self._overran and self._checkpoint_need() <= space.free_bytes(self.folder)):
+        if should_fit or self.log.full:
             return 2 * space.LAST_BYTES  # A deletion still fits.
         return space.MARGIN_BYTES + _LOG_ROOM_BYTES
 
