@@ -5,6 +5,7 @@ Records are numbered through all the log's files, and each file is named after i
 
 import contextlib
 import logging
+import math
 import os
 import threading
 import time
@@ -19,12 +20,13 @@ from rls_service.protocol.replies import encode
 from rls_service.server.engine.journal import Journal
 from rls_service.server.storage import records, space
 from rls_service.server.storage.folder import Folder
-from rls_service.server.storage.records import Reader, StateError
+from rls_service.server.storage.records import Reader
 
 log = logging.getLogger(__name__)
 
 _SYNC_SECONDS = 0.5
 _RESERVE_BYTES = 64 * 1024
+_SURPLUS_BYTES = 4 * _RESERVE_BYTES  # More unused room than this is given back.
 _LOW_BYTES = 4096
 _CHECK_HOLDS_SECONDS = 0.01
 
@@ -39,13 +41,15 @@ class LogFile:
         self.descriptor = os.open(path, os.O_RDWR)
         self._name, self._status = os.fsencode(path), os.fstat(self.descriptor)
 
-    def grow(self, extra: int) -> float:
+    def grow(self, extra: int, least: int) -> float:
         """Returns the bytes that are still free on the disk."""
-        free = space.extend(self.descriptor, self.allocated, extra)
+        free = space.extend(self.descriptor, self.allocated, extra, least)
         self.allocated += extra
         return free
 
     def shrink(self, surplus: int) -> None:
+        if not self.is_in_place():  # Setting its length could hide that it was cut.
+            return
         self.allocated -= surplus
         with contextlib.suppress(OSError):  # It is then given back with the whole file.
             os.ftruncate(self.descriptor, self.allocated)
@@ -75,6 +79,7 @@ class Log(Journal):
         self.size = self.room = 0
         self.full = self.closed = True
         self.failure: OSError | None = None
+        self.owed: Callable[[], int] | None = None  # The bytes that a checkpoint under way has yet to write.
         self._folder = folder
         self._file: LogFile
         self._unchecked_room = 0.0  # Kept out of `room`, so that each batch begins with `make_room`.
@@ -91,7 +96,7 @@ class Log(Journal):
 
     def fault(self) -> str | None:
         """Why a record that is written now would not be found again, if so. Any thread may ask."""
-        if (fault := self._folder.fault()) or self.closed:
+        if (fault := self.lost or self._folder.fault()) or self.closed:
             return fault
         file = self._file
         if file.is_in_place() or file is not self._file:
@@ -117,11 +122,21 @@ class Log(Journal):
             elif inspecting:
                 self._grow(0)  # On a copy-on-write disk, others can take the room that was reserved.
         except OSError as error:
-            if (unpromised := int(self.room) - _RESERVE_BYTES) > 0:  # Taken for it a part at a time.
-                self.room -= unpromised
-                self._file.shrink(unpromised)
+            self._give_back()  # It may have been taken a part at a time.
             self.try_to_grow()  # One large block that doesn't fit is not a full disk.
             self._refuse(error.strerror or str(error))
+
+    def make_room_to_delete(self, size: int) -> None:
+        try:
+            self.make_room(size)
+        except ServiceError as refusal:
+            if self.closed or self.fault():
+                raise
+            try:
+                self._file.grow(max(0, size - self._spare_room()), space.LAST_BYTES)
+            except OSError:
+                raise refusal from None
+            self.room, self._unchecked_room = size, self._spare_room() - size
 
     def try_to_grow(self) -> None:
         """Find out whether the disk is `full`."""
@@ -130,9 +145,10 @@ class Log(Journal):
         except OSError:
             self.full = True
             self._on_space(0)
+        self._put_room_by()
 
     def commit(self) -> None:
-        """Write `items` as one record. They then survive the process."""
+        """Write `items` as one record. They then survive the process, unless it sets `in_doubt`."""
         file = self._file
         last: Any = self.items[-1] if self.items else None
         if type(last) is memoryview:  # A large request, which ends its batch. Copies would hold up the loop.
@@ -146,13 +162,15 @@ class Log(Journal):
             size += len(part)
         self.number, self.size = self.number + 1, size
         self.room, self._unchecked_room = 0, self._spare_room()
+        if self._unchecked_room > _SURPLUS_BYTES:  # As after a block that is stored as the state it led to.
+            self._give_back()
         if self._sync_always:
             self.sync()
-        if self.confirm is not None:
-            self.confirm()
         # A long job was admitted long ago. It has been carried out, so it can no longer be refused.
         if time.monotonic() > self._checked_at + _CHECK_HOLDS_SECONDS and (fault := self.fault()):
-            raise StateError(f"stopping, since {fault}")
+            self._lose(fault)
+        if self.confirm is not None:
+            self.confirm()
 
     def sync_soon(self) -> None:
         """Call it after `commit`, once the replies are sent: it can wake a thread."""
@@ -163,17 +181,21 @@ class Log(Journal):
         """Use a spare moment to do what would otherwise hold up the next sample."""
         if not self.full and self._checked_at and self._spare_room() < _LOW_BYTES:
             self.try_to_grow()
-        self.room, self._unchecked_room = 0, self._unchecked_room + self.room
+        self._put_room_by()
+        if self._unchecked_room > _SURPLUS_BYTES:  # As after a block that was admitted, then found wrong.
+            self._give_back()
 
     def continue_in(self, path: Path) -> None:
         """Write to this file from now on. Call it between batches."""
         file = LogFile(path)
         try:
             if self.held:
-                file.grow(self.held)
+                file.grow(self.held, space.MARGIN_BYTES)
         except OSError:
             os.close(file.descriptor)
             raise
+        if not self.closed:  # Its unused room would be kept until a checkpoint fits, which may need it.
+            self._file.shrink(self._file.allocated - self.size)
         self._unsynced.append(file.descriptor)
         self._file, self.size = file, file.size
         self.room = self._unchecked_room = 0
@@ -208,11 +230,28 @@ class Log(Journal):
         for file in self._unsynced:
             os.close(file)
 
+    def _lose(self, fault: str) -> None:
+        """Stopping would discard the memory, which may now be the only copy of all that was acknowledged."""
+        if not self.lost:
+            log.error("a change is not acknowledged, and no more are taken, since %s", fault)
+        self.lost, self.in_doubt = fault, True
+        self._checked_at = self._inspected_at = -math.inf  # So every `make_room` and `commit` asks `fault`.
+
     def _spare_room(self) -> int:
         return self._file.allocated - self.size - self.held
 
+    def _put_room_by(self) -> None:
+        """So that the next change passes through `make_room`."""
+        self.room, self._unchecked_room = 0, self._unchecked_room + self.room
+
+    def _give_back(self) -> None:
+        """Keep the usual reserve, and what running jobs are promised."""
+        if (surplus := self._spare_room() - _RESERVE_BYTES) > 0:
+            self._file.shrink(surplus)
+        self.room, self._unchecked_room = 0, self._spare_room()
+
     def _grow(self, extra: int) -> None:
-        free = self._file.grow(extra)
+        free = self._file.grow(extra, max(space.MARGIN_BYTES, self.owed() if self.owed else 0))
         self.room += extra
         if self.full:
             log.info("there is room on the disk again")
@@ -223,6 +262,7 @@ class Log(Journal):
         if cause != self._logged:
             log.error("refusing changes that cannot be stored in %s: %s", self._folder.path, cause)
         self._logged = cause
+        self._put_room_by()
         raise ServiceError(Code.STORAGE, f"the server cannot store this: {cause}")
 
     def _sync_when_dirty(self) -> None:
