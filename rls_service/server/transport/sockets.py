@@ -16,6 +16,7 @@ from rls_service.server.config import Config, Limits, Security
 log = logging.getLogger(__name__)
 
 _DOMAIN = "rls-service"
+_IO_THREADS = 4  # Connections are spread over them, so that a sample rarely waits behind megabytes.
 _MAX_SUBSCRIPTION_BYTES = 1024  # A CURVE handshake needs about half of this.
 _REQUESTS_READ_AHEAD = 128
 
@@ -41,7 +42,7 @@ class Sockets:
         _check_exposure(security, bind, publish)
         self.writers: set[str] | None = None
         self._authenticator: ThreadAuthenticator | None = None
-        self._context = zmq.Context()
+        self._context = zmq.Context(_IO_THREADS)
         try:
             self.router = self._context.socket(zmq.ROUTER)
             self.router.router_mandatory = True  # Otherwise a reply to a full queue vanishes.
