@@ -122,3 +122,15 @@ def test_a_migrated_heater_at_rest_goes_on_holding_and_then_learns(name):
     assert heater.status == "unexcited"
     heater.run(40 + u[50_000:], y[50_000:])
     assert heater.parameters["b1"] == pytest.approx(0.8, abs=0.01)
+
+
+@pytest.mark.parametrize("field", ["trusted_samples", "last_samples"])
+def test_a_trusted_k_that_no_reply_could_carry_is_refused(field):
+    original = fresh(CASES["plain"])
+    sections = by_section(original.snapshot())
+    forged = {
+        key: {name: array + 1e300 * (name == field) for name, array in arrays.items()}
+        for key, arrays in sections.items()
+    }
+    with pytest.raises(ValueError, match=field):
+        restore(Snapshot.of(original.spec.to_dict(), forged))

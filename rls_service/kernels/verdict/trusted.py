@@ -1,7 +1,7 @@
 """The last estimate that was confirmed."""
 
 from ...status import OK
-from ..native.fields import Section
+from ..native.fields import COUNT, Section
 from ..native.jit import inline
 from ..native.simd import Value, most, where
 from ..native.state import State
@@ -10,7 +10,7 @@ from .uncertainty import widening
 
 TRUSTED = Section("trusted", 1)
 FIELDS = (
-    TRUSTED.state("trusted_samples"),  # 0 while there is none
+    TRUSTED.state("trusted_samples", limits=COUNT),  # 0 while there is none
     TRUSTED.state("trusted_theta", "outputs", "n"),
     TRUSTED.state("trusted_variance", "outputs", "n"),
 )

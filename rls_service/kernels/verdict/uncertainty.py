@@ -10,7 +10,7 @@ import math
 
 from ...status import OK
 from ..core.fields import TINY
-from ..native.fields import Section, scratch, switches
+from ..native.fields import COUNT, Section, scratch, switches
 from ..native.jit import inline
 from ..native.simd import Value, least, most, square_root, where
 from ..native.state import State, call
@@ -32,7 +32,7 @@ UNCERTAINTY = Section("uncertainty", 1)
 FIELDS = (
     UNCERTAINTY.state("looks"),  # periods in the ratios
     UNCERTAINTY.state("aftermath"),  # memories still to wait
-    UNCERTAINTY.state("last_samples"),  # k and θ at the last review
+    UNCERTAINTY.state("last_samples", limits=COUNT),  # k and θ at the last review
     UNCERTAINTY.state("last_theta", "outputs", "n"),
     UNCERTAINTY.state("unevenness", "outputs", start=1.0),  # e² where the leverage is, over its mean
     UNCERTAINTY.state("fast_ratio", "outputs", "n", start=1.0),
