@@ -77,8 +77,9 @@ def test_intervals_cover_the_truth_after_a_reset(options, rows):
 
 @pytest.mark.parametrize("noise", calibration.NOISES)
 @pytest.mark.parametrize("options", [{}, {"forgetting": 0.99}], ids=str)
-def test_intervals_cover_the_truth_under_other_noise(options, noise):
-    assert calibration.coverage_under(noise, options, 3000, members=300) >= 0.9
+@pytest.mark.parametrize("rows", [200, 3000])
+def test_intervals_cover_the_truth_under_other_noise(options, noise, rows):
+    assert calibration.coverage_under(noise, options, rows, members=300) >= 0.9
 
 
 def test_the_normalised_innovation_has_unit_variance():

@@ -194,6 +194,7 @@ def report_widening(s: State) -> int:
             ratio = s.given[output * s.n + j] = s.solved[j]
             if ratio != 1.0:
                 slow = ratio >= s.slow_ratio[output, j] > s.fast_ratio[output, j]
-                freedom = min(freedom, 2.0 * _slow_freedom(s) if slow else _fast_freedom(s))
+                # Fewer than the slow ratio's own, which is low until the noise's colour has been seen.
+                freedom = min(freedom, 0.6 * _slow_freedom(s) if slow else _fast_freedom(s))
     s.given[s.outputs * s.n] = freedom
     return 0
