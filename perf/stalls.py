@@ -2,9 +2,11 @@
 
 The words choose the cases whose titles hold one. Each case has a server of its own, with the default limits
 and durability. The target is a worst round trip under 20 ms, and a 99th percentile within 3 times the quiet
-one. A second table shows how soon a long block gives way. Linux only.
+one. Each case runs again with the loop on a second server, which shows what sharing the cores alone costs.
+A second table shows how soon a long block gives way. Linux only.
 """
 
+import contextlib
 import gc
 import itertools
 import multiprocessing
@@ -205,12 +207,18 @@ def megabytes(server, field):
     return int(re.search(rf"{field}:\s*(\d+)", status)[1]) / 1000
 
 
-def measure(title):
+def beside_heavy_work(title, apart):
+    """With `apart` the loop has a server of its own, and shares only the machine with the other client."""
     spawning = multiprocessing.get_context("spawn")
     ready, go = spawning.Event(), spawning.Event()
     # Unnumbered, so that they can be sent over and over.
     packed = [msgpack.packb(msgpack.unpackb(each) | {"producer": None, "seq": None}) for each in frames(2000)]
-    with ours(config=CASES[title].config) as server, connected(server) as socket:
+    with (
+        ours(config=CASES[title].config) as server,
+        ours() if apart else contextlib.nullcontext(server) as own,
+        server.awake(),
+        connected(own) as socket,
+    ):
         state = Path(server.child.args[server.child.args.index("--state") + 1])
         other = spawning.Process(target=other_client, args=(title, server.endpoint, state, ready, go))
         other.start()
@@ -227,6 +235,12 @@ def measure(title):
         finally:
             other.kill()
         grown = megabytes(server, "VmHWM") - before
+    return quiet, beside, skipped, grown
+
+
+def measure(title):
+    quiet, beside, skipped, grown = beside_heavy_work(title, False)
+    apart = np.percentile(beside_heavy_work(title, True)[1], 99)
     usual, late, worst = np.percentile(quiet, 99), np.percentile(beside, 99), float(beside.max() / 1000)
     met = worst < WORST_MS and late <= MOST_RATIO * usual
     return (
@@ -234,6 +248,7 @@ def measure(title):
         float(usual),
         float(late),
         float(late / usual),
+        float(apart),
         worst,
         100 * skipped,
         grown,
@@ -267,6 +282,7 @@ if __name__ == "__main__":
             "quiet 99%, µs",
             "99%, µs",
             "ratio",
+            "99% on another server, µs",
             "worst, ms",
             "beats skipped, %",
             "peak growth, MB",
