@@ -383,3 +383,11 @@ def test_a_block_that_only_refits_could_make_long_gives_way(server, wire, other,
     stopped.opened.set()
     assert wire.receive().get("error") == ("busy" if stop else "unknown_name")
     assert entry.estimator.brief(True)[0] == 0
+
+
+def test_a_client_that_has_read_a_reply_past_the_limit_is_not_taken_to_be_behind(start_server, connect):
+    wire = connect(start_server(limits=Limits(queue_bytes=65536)).endpoint)
+    wire.ask("create", name="heavy", spec=BANK)
+    for _ in range(10):
+        assert len(wire.ask("snapshot", name="heavy")["snapshot"]) > 100 * 65536
+        assert wire.ask("freeze", name="heavy", members=[0])["ok"]

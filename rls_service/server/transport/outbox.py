@@ -69,7 +69,14 @@ class Outbox:
             self.retry_pause = 0.001 if self._bytes != before else min(2 * self.retry_pause + 0.001, 1.0)
 
     def _over(self, debt: _Debt, limit: int) -> bool:
-        return is_over(debt.bytes, self._bytes, limit)
+        """The oldest large reply doesn't count: a client can read it and ask again before we hear of that."""
+        self._note_departures(debt)
+        leaving = debt.queued[0][1] if debt.queued else 0
+        return is_over(debt.bytes - leaving, self._bytes - leaving, limit)
+
+    def _note_departures(self, debt: _Debt) -> None:
+        while debt.queued and debt.queued[0][0].done:
+            self._owe(debt, -debt.queued.popleft()[1])
 
     def _send_in_turn(self, peer: Any, reply: bytes) -> None:
         debt = self.debts.setdefault(peer, _Debt())
@@ -83,8 +90,7 @@ class Outbox:
 
     def _pay(self, peer: Any, debt: _Debt) -> bool:
         """One turn's worth. True if more could have been done."""
-        while debt.queued and debt.queued[0][0].done:
-            self._owe(debt, -debt.queued.popleft()[1])
+        self._note_departures(debt)
         try:
             for _ in range(min(len(debt.unsent), _SENDS_A_TURN)):
                 self._send_first(peer, debt)
