@@ -11,6 +11,13 @@ from numpy.typing import NDArray
 
 Array = NDArray[np.float64]
 
+
+class Flat(np.ndarray):
+    """Packed float64, read where they lie in a message. Like bytes, they have no shape of their own."""
+
+
+PACKED = (bytes, Flat)
+
 _FLOAT = np.dtype(np.float64)
 _ONLY_FLOATS = {float}
 
@@ -72,7 +79,7 @@ def shaped(value: Any, name: str, shape: tuple[int, ...]) -> Array:
     if shape[:1] == (-1,):
         wanted = (array.size // max(1, math.prod(shape[1:])), *shape[1:])
     if array.size == math.prod(wanted) and (
-        isinstance(value, bytes) or not array.size or _squeezed(array.shape) == _squeezed(wanted)
+        isinstance(value, PACKED) or not array.size or _squeezed(array.shape) == _squeezed(wanted)
     ):
         return array.reshape(wanted)
     expected = str(shape).replace("-1", "N") if shape else "() (one number)"

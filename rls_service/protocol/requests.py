@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Raw
 
+from rls_service.arrays import PACKED, Flat
 from rls_service.protocol import MAX_LIST_BYTES, MAX_NAME_LENGTH, NAME_PATTERN, Code, ServiceError
 
 # Python's `re` would double the cost of decoding a sample, so the pattern is checked only by `create`.
@@ -175,18 +176,18 @@ class _Header(_Op):
 _decode = msgspec.msgpack.Decoder(AnyRequest).decode
 _decode_op = msgspec.msgpack.Decoder(_Op).decode
 _decode_header = msgspec.msgpack.Decoder(_Header).decode
-_FIELDS = sorted({field for kind in _KINDS for field in kind.__struct_fields__})
-_decode_raw = msgspec.msgpack.Decoder(msgspec.defstruct("_Raw", [(f, Raw, Raw()) for f in _FIELDS])).decode
+_FIELDS = ["op", *sorted({field for kind in _KINDS for field in kind.__struct_fields__})]
+_Undecoded = msgspec.defstruct("_Undecoded", [(f, Raw, Raw()) for f in _FIELDS], forbid_unknown_fields=True)
+_decode_raw = msgspec.msgpack.Decoder(_Undecoded).decode
 _BIN_MARKERS = (b"\xc4", b"\xc5", b"\xc6")
+_BIN_32_HEADER = 5
 _DECODE_ERRORS = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
 def decode_request(frame: bytes) -> Any:
     """The request in a frame, or ServiceError."""
     try:
-        if len(frame) > MAX_LIST_BYTES:
-            _refuse_long_lists(frame)
-        request = _decode(frame)
+        request = _decode_large(frame) if len(frame) > MAX_LIST_BYTES else _decode(frame)
     except _DECODE_ERRORS as error:
         raise _explain(frame, error) from None
     if request.shapes is not None:
@@ -217,7 +218,13 @@ def is_same(first: Request, second: Request) -> bool:
     pairs = (
         (getattr(first, name), getattr(second, name)) for name in first.__struct_fields__ if name != "id"
     )
-    return all(np.array_equal(a, b, equal_nan=True) if type(a) is np.ndarray else a == b for a, b in pairs)
+    return all(_is_equal(*pair) for pair in pairs)
+
+
+def _is_equal(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+        return type(a) is type(b) and np.array_equal(a, b, equal_nan=True)
+    return bool(a == b)
 
 
 def copy_in(frame: bytes, request: Request) -> Any:
@@ -242,19 +249,32 @@ def _apply_shapes(request: Request, shapes: dict[str, list[int | float]]) -> Non
     for field, shape in shapes.items():
         packed = getattr(request, field, None) if field in _ARRAY_FIELDS else None
         whole = all(0 <= size < 2**31 and size == int(size) for size in shape)
-        if not (isinstance(packed, bytes) and packed and whole and len(packed) == 8 * math.prod(shape)):
+        if not (
+            isinstance(packed, PACKED) and whole and 0 < memoryview(packed).nbytes == 8 * math.prod(shape)
+        ):
             raise ServiceError(
                 Code.BAD_REQUEST, f"shapes: {field[:64]} must be bin of float64 in shape {shape}"
             )
         setattr(request, field, np.frombuffer(packed, "<f8").reshape([int(size) for size in shape]))
 
 
-def _refuse_long_lists(frame: bytes) -> None:
-    fields = [memoryview(raw) for raw in msgspec.structs.astuple(_decode_raw(frame))]
-    if sum(len(raw) for raw in fields if raw[:1] not in _BIN_MARKERS) > MAX_LIST_BYTES:
+def _decode_large(frame: bytes) -> Any:
+    """Its arrays stay in the frame, since a decoder's copy would stop every thread for milliseconds."""
+    fields = {name: raw for name, raw in msgspec.structs.asdict(_decode_raw(frame)).items() if len(raw)}
+    views = {name: memoryview(raw) for name, raw in fields.items()}
+    if sum(len(view) for view in views.values() if view[:1] not in _BIN_MARKERS) > MAX_LIST_BYTES:
         raise ServiceError(
             Code.LIMIT, f"a request may hold {MAX_LIST_BYTES} bytes of lists: send large arrays as bin"
         )
+    arrays = {
+        name: view[_BIN_32_HEADER:]
+        for name, view in views.items()
+        if name in _ARRAY_FIELDS and view[:1] == _BIN_MARKERS[-1] and len(view) % 8 == _BIN_32_HEADER
+    }
+    request = _decode(msgspec.msgpack.encode(fields | dict.fromkeys(arrays, b"")) if arrays else frame)
+    for name, view in arrays.items():
+        setattr(request, name, np.frombuffer(view, "<f8").view(Flat))
+    return request
 
 
 def _explain(frame: bytes, error: Exception) -> ServiceError:

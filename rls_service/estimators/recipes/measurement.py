@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ...arrays import Array, numbers, shaped
+from ...arrays import PACKED, Array, numbers, shaped
 from ...checks import whole_number
 from ...kernels.methods.fusion import HEADER, record_size
 from ...spec.fusion import MAX_CHANNELS
@@ -19,14 +19,14 @@ def channel_values(y: Any, lead: tuple[int, ...], usual: int | None) -> Array:
     values = numbers(y, "y")
     if lead[:1] != (-1,):
         count = values.size // max(math.prod(lead), 1)
-    elif not isinstance(y, bytes):
+    elif not isinstance(y, PACKED):
         count = values.shape[-1] if values.ndim > len(lead) else 1
     elif usual is None:
         raise TypeError("y needs its shape: flat bytes don't show where one measurement ends")
     else:
         count = usual
     whole_number("the channels of y", count, 1, MAX_CHANNELS)
-    return shaped(y if isinstance(y, bytes) else values, "y", (*lead, count))
+    return shaped(y if isinstance(y, PACKED) else values, "y", (*lead, count))
 
 
 def records(phi: Any, y: Array, noise: Any, n: int) -> Array:
@@ -65,7 +65,7 @@ def _covariance(noise: Any, lead: tuple[int, ...], channels: int) -> tuple[Array
     values = numbers(noise, "noise")
     if values.size == 1:
         return np.full(channels, values.item()), False
-    source = noise if isinstance(noise, bytes) else values
+    source = noise if isinstance(noise, PACKED) else values
     vector, matrix = (channels,), (channels, channels)
     if channels > 1 and math.prod(lead) == channels and values.size == channels**2:
         full = _is_one_matrix(values.reshape(matrix), values.ndim > len(lead) + 1)

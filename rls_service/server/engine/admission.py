@@ -7,9 +7,12 @@ from typing import Any
 
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.requests import Change, Delete
-from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Journal
+from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Joined, Journal, Part
+from rls_service.server.engine.lines import Steps
 from rls_service.server.engine.numbering import NEXT, REPEAT, Stream, Turn
 from rls_service.server.engine.registry import Registry
+
+_PART_BYTES = 128 * 1024
 
 
 class Admission:
@@ -41,7 +44,7 @@ class Admission:
     def record(self, request: Change, frame: bytes, item: Item) -> Stream | None:
         """Journal an admitted change as `item`, and take its seq. Returns its stream, if it is numbered."""
         journal = self._journal
-        journal.room -= len(frame) + ITEM_OVERHEAD
+        journal.room -= ITEM_OVERHEAD if type(item) is Joined else len(frame) + ITEM_OVERHEAD
         journal.items.append(item)
         seq: Any = request.seq  # A whole number, which may have come as a float.
         if request.producer is None:
@@ -62,9 +65,30 @@ class Admission:
 
     def keep_room(self, name: str, frame: bytes) -> None:
         """Keep others from taking an admitted job's room in the journal between its steps."""
-        size = self._kept[name] = len(frame) + ITEM_OVERHEAD
+        size = len(frame) + ITEM_OVERHEAD
+        if len(frame) > 2 * _PART_BYTES:
+            size += 2 * ITEM_OVERHEAD * (len(frame) // _PART_BYTES + 1)
+            if self._journal.room < size:
+                self._journal.make_room(size)
+        self._kept[name] = size
         self._journal.room -= size
         self._journal.held += size
+
+    def in_parts(self, request: Change, frame: bytes) -> Steps[Item]:
+        """Journal a large frame a step at a time, out of its kept room. Returns the item that ends it.
+
+        The job must hold an existing name throughout. A checkpoint then either waits for it, or leaves all
+        the parts in the log that follows.
+        """
+        if len(frame) <= 2 * _PART_BYTES:
+            return frame
+        for offset in range(0, len(frame), _PART_BYTES):
+            part = Part(request.name, offset, frame[offset : offset + _PART_BYTES])
+            self._journal.items.append(part)
+            self._kept[request.name] -= len(part.data)
+            self._journal.held -= len(part.data)
+            yield None
+        return Joined(request.name, len(frame), request.producer, request.seq)
 
     def release_room(self, name: str) -> None:
         """Call it just before `record`, or the room would count as still to be used after it is written.

@@ -123,16 +123,21 @@ class Changes:
         seconds = entry.costs.sample + seconds_for(len(frame))
         take = functools.partial(actions.take_sample, entry, request, seconds > LOOP_SECONDS)
         innovation = yield from self._act(entry, seconds, take, gap)
-        entry.t, entry.author = request.t, self._record(entry, request, frame, frame)
+        item = yield from self._admission.in_parts(request, frame)
+        entry.t, entry.author = request.t, self._record(entry, request, frame, item)
         self._counters.samples += 1
         yield from self._tell(peer, entry, len(frame), True, replies.of_samples, request, gap, innovation)
 
     def _run(self, peer: Hashable, entry: Entry, request: Run, frame: bytes, gap: bool) -> Job:
+        yield None  # A control loop's sample may be due, and the loop takes a step only when none is.
         innovations = yield from blocks.take(entry, request, len(frame), gap, self._workers, self._feed)
         entry.t = yield from self._workers.do(seconds_for(innovations.nbytes) / 8, actions.last_time, request)
         item: Item = frame
         if not self._journal.keeps_blocks:
+            yield None
             item = yield from blocks.shortest_item(entry, request, frame, self._workers)
+        if item is frame:
+            item = yield from self._admission.in_parts(request, frame)
         if gap:
             self._record_gap(entry)
         self._record(entry, request, frame, item)
@@ -145,7 +150,7 @@ class Changes:
         act = actions.first_input if isinstance(request, Input) and not gap else actions.command
         seconds = entry.costs.sample + seconds_for(len(frame))
         yield from self._act(entry, seconds, functools.partial(act, entry, request), gap)
-        self._record(entry, request, frame, frame)
+        self._record(entry, request, frame, (yield from self._admission.in_parts(request, frame)))
         # An input follows every sample of a loop, and changes no estimate: it is no news.
         event = None if isinstance(request, Input) else requests.op_of(type(request))
         try:
@@ -169,7 +174,7 @@ class Changes:
         return None
 
     def _act(self, entry: Entry, seconds: float, act: Callable[[], Any], gap: bool) -> Steps[Any]:
-        """Change an estimator. The caller records that before its next step."""
+        """Change an estimator. The caller records that before it lets go of the name."""
         if not gap:
             return (yield from self._workers.do(seconds, act))
         result = yield from self._workers.do(seconds, actions.after_gap, entry, act)

@@ -33,7 +33,24 @@ class Seen(msgspec.Struct, array_like=True, tag="seen"):
     seq: int | float | None
 
 
-Item = bytes | Gap | BlockState | Seen
+class Part(msgspec.Struct, array_like=True, tag="part"):
+    """Some of a large request's frame. The parts have a record each, so that none holds up the loop."""
+
+    name: str
+    offset: int
+    data: bytes
+
+
+class Joined(msgspec.Struct, array_like=True, tag="joined"):
+    """It stands for the request whose parts came before it. Without it they count for nothing."""
+
+    name: str
+    size: int
+    producer: str | None
+    seq: int | float | None
+
+
+Item = bytes | Gap | BlockState | Seen | Part | Joined
 
 # The most that storing adds to a frame: its framing, a gap before it, and a record to itself.
 ITEM_OVERHEAD = 256

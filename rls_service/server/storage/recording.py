@@ -20,7 +20,7 @@ from rls_service.server.engine import actions, journal
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.storage import checkpoint, space
 from rls_service.server.storage.records import NewFile, Reader, StateError
-from rls_service.server.storage.redo import changes_in, redo
+from rls_service.server.storage.redo import ChangeReader, redo
 from rls_service.spec import Spec, parse_spec
 
 log = logging.getLogger(__name__)
@@ -110,9 +110,10 @@ def _rerun(reader: Reader, options: Mapping[str, Any] | None, name: str | None) 
             registry.remove(entry.name)
         elif options:
             registry.add(_variant(entry.name, entry.declared, options))
+    joining = ChangeReader()
     for record in reader:
         try:
-            changes = changes_in(record.body)
+            changes = joining.changes_in(record.body)
         except msgspec.DecodeError:
             raise StateError(f"{reader.path} is not a recording") from None
         for change in changes:

@@ -10,7 +10,7 @@ from rls_service.server.engine.registry import Registry
 from rls_service.server.storage import checkpoint, manifest
 from rls_service.server.storage.manifest import Manifest
 from rls_service.server.storage.records import FORMAT, Damaged, NewerFormat, Reader, Record, StateError
-from rls_service.server.storage.redo import redo_record
+from rls_service.server.storage.redo import redo_records
 
 _SECTOR_BYTES = 512
 
@@ -31,8 +31,7 @@ def recover(folder: Path, registry: Registry) -> Recovered:
             return Recovered(found)
         loaded = checkpoint.load(readers[0], registry)
         logs, memory = LogReader(readers[1:], loaded.begin), registry.memory_bytes
-        for record in logs:
-            redo_record(registry, record, loaded.numbers)
+        redo_records(registry, logs, loaded.numbers)
         logs.check_reaches(max([found.synced, *loaded.numbers.values()]))
         logs.check_tail()
         for entry in registry.entries.values():

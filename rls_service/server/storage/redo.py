@@ -1,13 +1,13 @@
 """Reading a stored batch of the journal's items, and making its changes again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
 from rls_service.protocol import requests
 from rls_service.server.engine import actions
-from rls_service.server.engine.journal import BlockState, Gap, Item
+from rls_service.server.engine.journal import BlockState, Gap, Item, Joined, Part
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.storage import unusable
 from rls_service.server.storage.records import Record
@@ -17,17 +17,40 @@ from rls_service.snapshot import Snapshot
 _decode = msgspec.msgpack.Decoder(list[Item]).decode
 
 
-def changes_in(body: memoryview) -> list[Any]:
-    """The requests and other items in one record."""
-    return [requests.decode_request(item) if isinstance(item, bytes) else item for item in _decode(body)]
+class ChangeReader:
+    """Reads records in their order, and joins the parts of large requests."""
+
+    def __init__(self) -> None:
+        self._parts: dict[str, bytearray] = {}
+
+    def changes_in(self, body: memoryview) -> list[Any]:
+        """The requests and other items in one record. A `Joined` is left only if parts are missing."""
+        changes: list[Any] = []
+        for item in _decode(body):
+            if isinstance(item, Part):
+                self._add(item)
+            elif isinstance(item, Joined):
+                frame = self._parts.pop(item.name, b"")
+                changes.append(requests.decode_request(bytes(frame)) if len(frame) == item.size else item)
+            else:
+                changes.append(requests.decode_request(item) if isinstance(item, bytes) else item)
+        return changes
+
+    def _add(self, part: Part) -> None:
+        if not part.offset:  # Any earlier ones were cut off by a crash.
+            self._parts[part.name] = bytearray()
+        if len(frame := self._parts.get(part.name, bytearray())) == part.offset:
+            frame += part.data
 
 
-def redo_record(registry: Registry, record: Record, numbers: Mapping[str, int]) -> None:
-    """Make a record's changes again. `numbers` has the last record that each estimator includes."""
-    for change in changes_in(record.body):
-        if record.number > numbers.get(change.name, 0):
-            redo(registry, change)
-        take_seq(registry, change)
+def redo_records(registry: Registry, records: Iterable[Record], numbers: Mapping[str, int]) -> None:
+    """Make the records' changes again. `numbers` has the last record that each estimator includes."""
+    reader = ChangeReader()
+    for record in records:
+        for change in reader.changes_in(record.body):
+            if record.number > numbers.get(change.name, 0):
+                redo(registry, change)
+            take_seq(registry, change)
 
 
 def take_seq(registry: Registry, change: Any) -> None:
@@ -57,6 +80,8 @@ def redo(registry: Registry, change: Any) -> None:
     elif isinstance(change, BlockState):
         entry.estimator = unusable.restore(entry.name, Snapshot.from_bytes(change.snapshot))
         entry.innovation, entry.t = None, change.t
+    elif isinstance(change, Joined):
+        raise ValueError(f"parts of a large request to {change.name} are missing")
     elif isinstance(change, Gap):
         entry.estimator.mark_gap()
     elif isinstance(change, requests.Delete):

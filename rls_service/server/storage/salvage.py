@@ -7,11 +7,12 @@ from typing import Any
 
 from rls_service.protocol import ServiceError, requests
 from rls_service.server.config import Limits
+from rls_service.server.engine.journal import Joined
 from rls_service.server.engine.registry import Registry
 from rls_service.server.storage import checkpoint, manifest
 from rls_service.server.storage.manifest import Manifest, generation_of, name_of
 from rls_service.server.storage.records import NewerFormat, Reader, Record, StateError
-from rls_service.server.storage.redo import changes_in, redo, take_seq
+from rls_service.server.storage.redo import ChangeReader, redo, take_seq
 
 _UNREADABLE = (ValueError, TypeError, IndexError, ServiceError)
 
@@ -27,6 +28,7 @@ class Salvage:
         self.findings: list[str] = []
         self._folder = folder
         self._names = manifest.data_files(folder)
+        self._changes = ChangeReader()
         self._loader = checkpoint.Loader(self.registry)
         self._lost: set[str] = set()
         self._number: int | None = None  # Of the last record that is accounted for.
@@ -139,11 +141,17 @@ class Salvage:
     def _redo(self, record: Record) -> None:
         change: Any
         try:
-            changes = changes_in(record.body)
+            changes = self._changes.changes_in(record.body)
         except _UNREADABLE as error:
             self.findings.append(f"The log's record {record.number:,} is lost: {error}")
             return
         for change in changes:
+            if isinstance(
+                change, Joined
+            ):  # Its parts are in the checkpoint's past, or among the lost records.
+                if record.number <= self._loader.numbers.get(change.name, 0):
+                    take_seq(self.registry, change)
+                continue
             (self._lost.discard if isinstance(change, requests.Delete) else self._lost.add)(change.name)
             try:
                 if record.number > self._loader.numbers.get(change.name, 0):

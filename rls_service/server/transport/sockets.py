@@ -17,6 +17,9 @@ log = logging.getLogger(__name__)
 
 _DOMAIN = "rls-service"
 _IO_THREADS = 4  # Connections are spread over them, so that a sample rarely waits behind megabytes.
+# With the kernel's megabytes, copying a large message keeps a core for milliseconds on end. A buffer that is
+# not well above loopback's 64 KiB segment would wait for delayed acknowledgements.
+_LOOPBACK_BUFFER_BYTES = 128 * 1024
 _MAX_SUBSCRIPTION_BYTES = 1024  # A CURVE handshake needs about half of this.
 _REQUESTS_READ_AHEAD = 128
 
@@ -48,6 +51,8 @@ class Sockets:
             self.router.router_mandatory = True  # Otherwise a reply to a full queue vanishes.
             self.router.maxmsgsize = config.limits.message_bytes + 64  # CURVE's framing counts too.
             self.router.rcvhwm = _read_ahead(config.limits)
+            if bind.startswith("tcp://") and is_local(bind):
+                self.router.sndbuf = self.router.rcvbuf = _LOOPBACK_BUFFER_BYTES
             self.publisher = self._context.socket(zmq.XPUB)
             self.publisher.xpub_verbose = True  # Report every subscriber that joins, not just the first.
             self.publisher.maxmsgsize = _MAX_SUBSCRIPTION_BYTES
