@@ -19,6 +19,7 @@ _HOMES = {
     "BCLS": "estimators",
     "Gradient": "estimators",
     "GradientARX": "estimators",
+    "Formula": "estimators",
     "Fusion": "estimators",
     "Bank": "estimators",
     "load": "estimators",

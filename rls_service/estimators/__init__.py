@@ -4,6 +4,7 @@ from ..spec import Spec
 from .bank import Bank
 from .dynamic import AR, ARX, FIR
 from .estimator import Estimator, restore
+from .formula import Formula
 from .fusion import Fusion
 from .gradient import Gradient, GradientARX
 from .noise_models import ARMAX, BJ, ELS, GLS, OE
@@ -28,6 +29,7 @@ __all__ = [
     "Bank",
     "Costs",
     "Estimator",
+    "Formula",
     "Fusion",
     "Gradient",
     "GradientARX",

@@ -60,7 +60,7 @@ class Bank(Estimator, model="bank"):
             part._memory.write(name, self._memory.read(name, chosen))
         return part
 
-    def update(self, phi: Any, y: Any, weight: Any = 1.0, t: Any = None, **fields: Any) -> Any:
+    def update(self, phi: Any, y: Any = None, weight: Any = 1.0, t: Any = None, **fields: Any) -> Any:
         """Take one sample for each member, or for each of `members`, and return their innovations."""
         method = self._method
         usual = type(weight) is float and weight == 1 and t is None and not fields and type(phi) is np.ndarray

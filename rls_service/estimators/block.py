@@ -55,12 +55,9 @@ def checked_arrays(
         if "members" in fields:
             members = checked_members(fields.pop("members"), lead[-1])
             lead = (*rows, len(members))
-    y = method.measured(y, lead, fields)
+    given, y = method.sample_arrays(first, y, lead, fields)
     if rows:
         lead = (len(y), *lead[1:])
-    given = method.given(
-        method.stands_in_for_input(lead) if first is None and not rows else first, lead, fields
-    )
     if t is None and method.layout.settings.get("needs_time") == TIME_REQUIRED:
         cause = "memory_seconds" if spec.memory_seconds else "continuous=True and no sample_time"
         raise TypeError(f"t is missing: with {cause}, every sample needs its time")

@@ -62,7 +62,9 @@ class Estimator(Readings):
         innovation = self._update(self._handle, phi, y, weight, t)
         return self._finish_update(innovation, phi, y, weight, t) if isinf(innovation) else innovation
 
-    def update_unlocked(self, phi: Any, y: Any, weight: Any = 1.0, t: Any = None, **fields: Any) -> Any:
+    def update_unlocked(
+        self, phi: Any, y: Any = None, weight: Any = 1.0, t: Any = None, **fields: Any
+    ) -> Any:
         """`update`, but other threads run meanwhile. That costs some microseconds."""
         return self._update_with(phi, y, weight, t, fields)
 
@@ -83,12 +85,12 @@ class Estimator(Readings):
     def _advance(self, feed: tuple[Any, ...], rows: int) -> None:
         self._method.program.advance(self._handle, feed, 1, 0, rows, 0, 1)
 
-    def block(self, phi: Any, y: Any, weight: Any = None, t: Any = None, **fields: Any) -> Block:
+    def block(self, phi: Any, y: Any = None, weight: Any = None, t: Any = None, **fields: Any) -> Block:
         """Check the arguments of `run`, so that `run_block` can take them in slices and not fail midway."""
         return Block(*checked_arrays(self._method, (-1,), self._in_own_order(phi), y, weight, t, fields))
 
     def run(
-        self, phi: Any, y: Any, weight: Any = None, t: Any = None, history: bool = False, **fields: Any
+        self, phi: Any, y: Any = None, weight: Any = None, t: Any = None, history: bool = False, **fields: Any
     ) -> Result:
         """Take samples in order, time along the first axis. `history` keeps θ after each."""
         block = self.block(phi, y, weight, t, **fields)
@@ -112,14 +114,14 @@ class Estimator(Readings):
                 parse_spec(spec.to_dict() | {"names": list(columns)}), self._method.sized
             )
 
-    def start_from(self, phi: Any, y: Any, weight: Any = None, t: Any = None, **fields: Any) -> Self:
+    def start_from(self, phi: Any, y: Any = None, weight: Any = None, t: Any = None, **fields: Any) -> Self:
         """Take a batch without forgetting, so that θ and P are its least-squares fit. Returns self."""
         fixed = self.spec.forgetting != "auto" and not self.spec.chosen(TRACKING[1:])
         kept = {name: self._memory.read(name) for name in ("forgetting", "growth") if fixed}
         try:
             for name in kept:
                 self._memory.write(name, 1.0)
-            self.run(phi, y, weight, t, **fields)
+            Estimator.run(self, phi, y, weight, t, **fields)
         finally:
             for name, values in kept.items():
                 self._memory.write(name, values)

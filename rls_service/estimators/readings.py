@@ -210,9 +210,6 @@ class Readings:
         values = values.reshape((*values.shape[:-2], *self._method.lead, *self._method.y_shape))
         return values if values.ndim else float(values)
 
-    def _regressors(self, phi: Any) -> Array:
-        return self._method.regressors(self._memory, self._in_own_order(phi))
-
     def _in_own_order(self, table: Any) -> Any:
         """Columns that carry this estimator's names are matched by name."""
         spec = self.spec
@@ -220,14 +217,12 @@ class Readings:
 
     def predict(self, phi: Any = None) -> Any:
         """φᵀθ for one φ or for rows of them. A dynamic model predicts its next output, given u if nk is 0."""
-        return self._predicted(
-            np.einsum("...kj,koj->...ko", self._regressors(phi), self._memory.read("theta"))
-        )
+        return self._predicted(self._method.prediction(self._memory, self._in_own_order(phi))[0])
 
     def prediction_interval(self, phi: Any = None, level: float = 0.95) -> tuple[Any, Any]:
         """The lower and upper limits of a new y, which carries noise of its own."""
         memory, method = self._memory, self._method
-        rows = self._regressors(phi)
+        centre, rows = method.prediction(memory, self._in_own_order(phi))
         leverage = (np.einsum("...ki,kij->...kj", rows, method.covariance_root(memory)) ** 2).sum(axis=-1)
         leverage[uncertainty.reaches_diffuse(memory, rows)] = np.inf
         spread = method.new_sample_noise() + uncertainty.share(memory) * leverage
@@ -236,7 +231,7 @@ class Readings:
             variance += (
                 np.einsum("...kj,koj->...ko", rows, memory.read("free_theta") - memory.read("theta")) ** 2
             )
-        centre, half = self.predict(phi), self._predicted(self._quantile(level) * np.sqrt(variance))
+        centre, half = self._predicted(centre), self._predicted(self._quantile(level) * np.sqrt(variance))
         return centre - half, centre + half
 
     def model(self) -> "Model":

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from .dynamic import DYNAMIC_SPECS
+from .formula import FormulaSpec
 from .fusion import FusionSpec
 from .gradient import GradientArxSpec, GradientSpec
 from .options import Spec
@@ -16,7 +17,7 @@ __all__ = ["SPECS", "Spec", "parse_spec"]
 
 SPECS: dict[str, type[Spec]] = {
     str(kind.__struct_config__.tag): kind
-    for kind in (RegressionSpec, GradientSpec, GradientArxSpec, FusionSpec, *DYNAMIC_SPECS)
+    for kind in (RegressionSpec, GradientSpec, GradientArxSpec, FormulaSpec, FusionSpec, *DYNAMIC_SPECS)
 }
 
 
@@ -26,15 +27,16 @@ def parse_spec(description: Mapping[str, Any] | Spec) -> Spec:
         return description
     if not isinstance(description, Mapping):
         raise TypeError(f"a spec must be a map of options, not {type(description).__name__}")
-    model = description.get("model", "rls")
+    model = description.get("model", "formula" if "formula" in description else "rls")
     kind = SPECS.get(model.lower()) if isinstance(model, str) else None
     if kind is None:
         raise ValueError(f"model must be one of {', '.join(SPECS)}, not {model!r}")
     options = {name: _plain(value) for name, value in description.items() if name != "model"}
+    known = kind.__struct_encode_fields__
     for name in options:
-        if name not in kind.__struct_fields__:
-            close = difflib.get_close_matches(str(name), kind.__struct_fields__, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(kind.__struct_fields__)}"
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"it has {', '.join(known)}"
             raise TypeError(f"the model {model!r} has no option {name!r}; {hint}")
     try:
         return msgspec.convert(options, kind)

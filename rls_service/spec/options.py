@@ -1,7 +1,7 @@
 """What every estimator's description holds: its start, how it tracks, and its limits."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, Literal
 
 import msgspec
@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import Array, numbers, shaped
 from ..checks import positive, whole_number
+from ..language.parsing import listed, suggestion
 
 MAX_PARAMETERS = 4096
 MAX_OUTPUTS = 256
@@ -75,6 +76,16 @@ class Spec(
     def sample_fields(self) -> tuple[str, ...]:
         return self.model_fields if self.count is None else (*self.model_fields, "members")
 
+    @property
+    def has_lags(self) -> bool:
+        """Whether a sample builds on those before it, so that a gap matters."""
+        return self.input_field == "u"
+
+    @property
+    def usual_start(self) -> float:
+        """A parameter's value where `theta0` gives none."""
+        return 0.0
+
     def default_names(self) -> tuple[str, ...]:
         return tuple(f"theta{index + 1}" for index in range(self.parameters))
 
@@ -103,23 +114,18 @@ class Spec(
             check_given(self, positive, name)
         if not 0 < self.tolerance < 1:
             raise ValueError(f"tolerance is a share of the response, between 0 and 1, not {self.tolerance}")
-        self._check_names()
+        if self.names is not None:
+            check_names("names", self.names, self.parameters)
         self._check_arrays()
         self._check_combination()
 
-    def _check_names(self) -> None:
-        if self.names is None:
-            return
-        if len(self.names) != self.parameters or len(set(self.names)) != self.parameters:
-            raise ValueError(f"names must hold {self.parameters} different names")
-        if not all(0 < len(name) <= MAX_NAME_LENGTH for name in self.names):
-            raise ValueError(f"names must have 1 to {MAX_NAME_LENGTH} characters each")
-
     def _check_arrays(self) -> None:
-        for name in ("theta0", "lower", "upper"):
+        for name in ("lower", "upper", "theta0"):
             if (value := getattr(self, name)) is not None:
+                open_end = {"lower": -math.inf, "upper": math.inf}.get(name, self.usual_start)
+                if isinstance(value, Mapping):
+                    value = self._in_order(name, value, open_end)
                 array = self.per_parameter(name, value)
-                open_end = {"lower": -math.inf, "upper": math.inf}.get(name, 0.0)
                 if not (np.isfinite(array) | (array == open_end)).all():
                     raise ValueError(f"{name} must hold finite numbers")
                 self.keep(name, array)
@@ -132,6 +138,20 @@ class Spec(
         for name in ("P0", "drift"):
             if (value := getattr(self, name)) is not None:
                 self.keep(name, checked_covariance(name, value, self.parameters, singular=name == "drift"))
+
+    def _in_order(self, option: str, by_name: Mapping[str, Any], otherwise: float) -> list[Any]:
+        """Values that were given for some parameters by name. The others start inside their bounds."""
+        names = self.names or self.default_names()
+        for name in by_name.keys() - set(names):
+            raise ValueError(
+                f"{option}: {name!r} is no parameter{suggestion(name, names)}; they are {listed(names)}"
+            )
+        others = (
+            np.clip(otherwise, *self.bounds()).reshape(-1, len(names))[0]
+            if option == "theta0"
+            else [otherwise] * len(names)
+        )
+        return [by_name.get(name, other) for name, other in zip(names, others, strict=True)]
 
     def _check_combination(self) -> None:
         for first in self.chosen(TRACKING)[:1]:
@@ -162,6 +182,13 @@ class Spec(
 
 def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def check_names(option: str, names: tuple[str, ...], count: int) -> None:
+    if len(names) != count or len(set(names)) != count:
+        raise ValueError(f"{option} must hold {count} different names")
+    if not all(0 < len(name) <= MAX_NAME_LENGTH for name in names):
+        raise ValueError(f"{option} must have 1 to {MAX_NAME_LENGTH} characters each")
 
 
 def check_given(spec: Spec, check: Callable[..., Any], name: str, *limits: int) -> None:

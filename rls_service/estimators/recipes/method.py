@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...arrays import Array, shaped
+from ...kernels.formula import tape
 from ...kernels.native.layout import Layout
 from ...kernels.native.memory import Memory
 from ...kernels.native.program import Program
@@ -45,6 +46,8 @@ class Method:
         settings = {"n": spec.parameters, "outputs": spec.output_count}
         recipe = Recipe(settings | {"given_size": spec.parameters, "given_is_phi": True})
         self.assemble(recipe)
+        if recipe.tape.starts:
+            _add_tape(recipe)
         recipe.constants["tolerance"] = spec.tolerance
         recipe.commands.append(report_widening)
         interleaved = (spec.count or 1) >= LANES and spec.parameters <= _INTERLEAVED_UP_TO
@@ -63,6 +66,17 @@ class Method:
 
     def assemble(self, recipe: Recipe) -> None:
         tracking.add_options(recipe, self.spec)
+
+    def sample_arrays(
+        self, first: Any, y: Any, lead: tuple[int, ...], fields: dict[str, Any]
+    ) -> tuple[Array, Array]:
+        """What `given` and `measured` make of the samples. A block's `lead` starts with -1."""
+        if y is None:
+            raise TypeError("y is missing")
+        y = self.measured(y, lead, fields)
+        if lead[:1] == (-1,):
+            return self.given(first, (len(y), *lead[1:]), fields), y
+        return self.given(self.stands_in_for_input(lead) if first is None else first, lead, fields), y
 
     def measured(self, y: Any, lead: tuple[int, ...], fields: dict[str, Any]) -> Array:
         """The samples' y. `lead` may start with -1, and what is left in `fields` reaches `given`."""
@@ -84,6 +98,11 @@ class Method:
         phi = shaped(first, "phi", (-1, *shape))
         one_sample = len(phi) == 1 and np.ndim(first) <= len(shape)
         return phi.reshape(*(() if one_sample else (len(phi),)), memory.count, -1)
+
+    def prediction(self, memory: Memory, first: Any) -> tuple[Array, Array]:
+        """The predicted y, shaped (..., members, outputs), and its `regressors`."""
+        rows = self.regressors(memory, first)
+        return np.einsum("...kj,koj->...ko", rows, memory.read("theta")), rows
 
     def covariance_root(self, memory: Memory) -> Array:
         """S with P = S·Sᵀ, apart from the directions that are still diffuse."""
@@ -175,6 +194,14 @@ class Method:
     def saved_cells(self) -> NDArray[np.intp]:
         """A single estimator's cells in a snapshot's order."""
         return np.concatenate([cells.ravel() for cells in self.layout.saved.values()])
+
+
+def _add_tape(recipe: Recipe) -> None:
+    instructions, starts = recipe.tape.instructions, recipe.tape.starts
+    recipe.settings |= {"tape_size": 4 * len(instructions), "register_count": len(starts)}
+    recipe.constants |= {"tape": instructions, "register_starts": starts}
+    recipe.fields += tape.FIELDS
+    recipe.called["run_function"] = (tape.run_function, int)
 
 
 _in_use: weakref.WeakValueDictionary[tuple[Spec, bool], Method] = weakref.WeakValueDictionary()

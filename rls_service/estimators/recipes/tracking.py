@@ -39,7 +39,7 @@ def _relative(spec: Spec, covariance: object) -> Array:
 
 
 def add_start(recipe: Recipe, spec: Spec) -> None:
-    recipe.starts["theta"] = np.clip(spec.theta0 or 0.0, *spec.bounds())
+    recipe.starts["theta"] = np.clip(spec.theta0 or spec.usual_start, *spec.bounds())
     if spec.noise_variance is not None:
         recipe.settings["noise_is_known"] = True
         recipe.starts |= {"alarm_scale": spec.noise_variance**-0.5, "usual_variance": spec.noise_variance}

@@ -38,14 +38,15 @@ settings("first_epoch", "judge_epoch")
 constant("bending", "n")  # 1 for the parameters that the regressor depends on
 
 SETTLING = Section("settling", 2)
+_EPOCH, _SETTLED = PROGRESS = learned("epoch", only_if="settles"), learned("settled", only_if="settles")
 FIELDS = (
-    learned("epoch", only_if="settles"),
+    _EPOCH,
     SETTLING.state("epoch_length"),
     SETTLING.state("epoch_samples"),
     SETTLING.state("epoch_worth"),  # `worth` at its start
     learned("calm_epochs"),
     learned("failed_epochs"),
-    learned("settled", only_if="settles"),
+    _SETTLED,
     learned("epoch_undetermined"),
     SETTLING.state("epoch_squares", "outputs"),
     SETTLING.state("epoch_lagged", "outputs"),

@@ -15,14 +15,13 @@ import numba
 from numba.core.serialize import dumps
 
 from ... import atomic, status
+from ...language import operations
 
 
 def _origin() -> bytes:
     """numba notices only changes to a function's own file, and would serve stale code for the rest."""
-    sources = [
-        *sorted(Path(__file__).parents[1].rglob("*.py")),
-        Path(status.__file__),
-    ]  # Its codes are constants.
+    kernels = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = [*kernels, Path(status.__file__), Path(operations.__file__)]  # Their codes are constants.
     tools = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__)
     return hashlib.sha256(repr(tools).encode() + b"".join(path.read_bytes() for path in sources)).digest()
 

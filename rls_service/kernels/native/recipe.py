@@ -9,6 +9,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from ...language.tape import Tape
 from .fields import FIELDS, Field
 
 Stage = Callable[..., Any]
@@ -43,6 +44,7 @@ class Recipe:
     called: dict[str, tuple[Any, ...]] = field(default_factory=dict)
     commands: list[Stage] = field(default_factory=list)  # called from Python
     factored: bool = True  # False if a stage brings its own gain and there is no U
+    tape: Tape = field(default_factory=Tape)  # whatever is computed from formulas
     phases: dict[Phase, list[Stage]] = field(default_factory=lambda: {phase: [] for phase in Phase})
 
     def add(self, phase: Phase, stage: Stage) -> None:

@@ -22,7 +22,7 @@ FIELDS = (
     Section("bounds", 1).state(
         "strained", only_if="bounded"
     ),  # 1 while a bound keeps θ from where the data put it
-    learned("free_theta", "outputs", "n"),
+    learned("free_theta", "outputs", "n", only_if="bounded"),
     learned("binding", "outputs", "n"),  # +1 at the lower bound, −1 at the upper, else 0
     scratch("swapped"),
     scratch("bound_index", "n"),

@@ -18,12 +18,17 @@ FIELDS = (learned("changes_answered"),)
 
 
 @inline
-def _reset(s: State) -> None:
-    discard(s, math.inf if s.has_prior else s.worth / (RESET_SAMPLES * s.n))
+def load_prior(s: State) -> None:
     for j in range(s.n if s.has_prior else 0):
         s.d[j] = s.prior_d[j]
         for i in range(j):
             s.U[i, j] = s.prior_U[i, j] if s.prior_size else 0.0
+
+
+@inline
+def _reset(s: State) -> None:
+    discard(s, math.inf if s.has_prior else s.worth / (RESET_SAMPLES * s.n))
+    load_prior(s)
     s.resets += 1.0
 
 

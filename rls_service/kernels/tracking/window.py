@@ -4,8 +4,8 @@ The oldest sample leaves by the same update with a negative weight. Subtraction 
 window is fitted afresh from its samples whenever it has lost too many, and now and then in any case.
 """
 
-from ..core.overwhelming import needs_information_form
-from ..core.update import correct, leverage, project
+from ..core.refitting import clear_factors, take_row
+from ..core.update import leverage, project
 from ..native.fields import COUNT, learned, scratch, settings, switches
 from ..native.jit import inline
 from ..native.state import State, call
@@ -52,11 +52,7 @@ def absorb(s: State, slot: int, sign: float) -> int:
     known_leverage = leverage(s)
     if 1.0 + known_leverage < 1 / LARGEST_LOSS:
         return 0
-    s.spent = call(s.begin, s) if s.undetermined else 0
-    if needs_information_form(s, known_leverage):
-        call(s.correct_by_information, s)
-    else:
-        correct(s)
+    take_row(s, known_leverage)
     _add_to_residual(s)
     return 1
 
@@ -77,14 +73,12 @@ def _is_worn(s: State) -> bool:
 
 @inline
 def _refit(s: State, oldest: int) -> None:
-    """θ stays as the starting guess, so it holds in any direction that the window doesn't determine."""
+    clear_factors(s)
     for j in range(s.n):
-        s.d[j], s.diffuse[j], s.diffuse_scale[j], s.window_least_d[j] = 0.0, 1.0, 0.0, 0.0
-        for i in range(j):
-            s.U[i, j] = 0.0
+        s.window_least_d[j] = 0.0
     for output in range(s.outputs):
         s.window_squares[output] = s.window_peak[output] = 0.0
-    s.undetermined, s.window_age, s.window_count = s.n, 0.0, 0.0
+    s.window_age = s.window_count = 0.0
     for age in range(s.window):
         call(s.absorb, s, (oldest + age) % s.window, 1.0)
 

@@ -13,7 +13,7 @@ HYSTERESIS = 1.2  # an estimate that was confirmed stays so up to this share of 
 
 MISSED = 256.0  # missing samples in a row, after which no data are recent
 
-switches("bounded", "settles")
+switches("bounded", "settles", "own_findings")
 
 MISSING = Section("missing", 1)
 FIELDS = (
@@ -128,6 +128,10 @@ def pronounce(s: State, outdated: Value) -> Value:
     refutations = where(has_enough(s) | (s.upset > 0.0), _refutations(s, doubts), 0.0)
     if s.test_delay and call(s.test_delay, s, where(confirmed, 1.0, 0.0)):
         refutations += where(doubts > 0.0, 0.0, status.WRONG_DELAY)
+    if s.own_findings:
+        own = call(s.own_findings, s)
+        refutations += 0.0 + (own & int(status.POOR_FIT))
+        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE))
 
     unexplained = inverted(confirmed) & (doubts + refutations == 0.0)
     just_changed = (s.findings == status.CHANGED) & (s.span < s.shortest)

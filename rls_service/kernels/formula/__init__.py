@@ -1,0 +1,1 @@
+"""Formulas: running their tapes, forming rows from named signals, and Gauss-Newton."""
