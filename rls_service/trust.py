@@ -26,6 +26,10 @@ _SENTENCES = {
         " Excite the plant more, lengthen the memory, or raise the tolerance."
     ),
     "noisy_derivative": "Noise in a derivative may shrink {} by more than the tolerance. Lower the bandwidth.",
+    "too_vague": (
+        "The data leave the formula's dependence on {} so open that the standard errors don't hold."
+        " Move the signals further, lengthen the memory, or drop a term."
+    ),
     "poor_fit": (
         "The best fit that was found misses the shape of the data by more than the tolerance."
         " Give a closer theta0, or mend the formula."

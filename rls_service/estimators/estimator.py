@@ -21,6 +21,7 @@ from ..spec.options import TRACKING, check_forgetting
 from .block import Block, Result, checked_arrays, checked_members
 from .readings import ONLY_IN_A_BANK, Readings
 from .recipes import Method, method_for
+from .recipes.tracking import forgetting_cells
 
 
 class Estimator(Readings):
@@ -172,8 +173,8 @@ class Estimator(Readings):
         check_forgetting(value)
         parse_spec(msgspec.structs.replace(self.spec, forgetting=value).to_dict())  # refuses a combination
         chosen = self._chosen(members)
-        self._memory.write("forgetting", value, chosen)
-        self._memory.write("growth", 1 / value, chosen)
+        for name, cell in forgetting_cells(self._method.layout.recipe, value).items():
+            self._memory.write(name, cell, chosen)
 
     def set_input(self, u: Any, members: Any = None) -> None:
         """Give u(k) after `update(None, y)`, as a controller that computes it from the estimate must."""

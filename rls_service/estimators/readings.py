@@ -144,12 +144,13 @@ class Readings:
     @property
     def memory(self) -> Any:
         """How many samples' worth of information the estimate rests on."""
-        return self._public(self._memory.read("worth"), outputs=False)
+        return self._public(self._memory.read("worth") * self._method.layout.recipe.stride, outputs=False)
 
     @property
     def forgetting(self) -> Any:
         """The λ in use."""
-        return self._public(self._memory.read("forgetting"), outputs=False)
+        stride, for_a_row = self._method.layout.recipe.stride, self._memory.read("forgetting")
+        return self._public(for_a_row if stride == 1 else (for_a_row ** (1 / stride)).round(14), outputs=False)
 
     def _codes(self, members: Any = None) -> Array:
         return np.where(

@@ -12,7 +12,7 @@ from ..status import CODES
 from ..trust import Reason, spread_reasons
 from .recipes import Method
 
-_BLAMING = ("at_rest", "quiet", "no_variation", "systematic_error", "noisy_derivative")
+_BLAMING = ("at_rest", "quiet", "no_variation", "systematic_error", "noisy_derivative", "too_vague")
 _FROZEN = (Reason("frozen"),)
 _FLAGS_A_PASS = 32
 

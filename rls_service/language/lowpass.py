@@ -37,6 +37,11 @@ class Lowpass(NamedTuple):
             rows.append(np.array(row) / row[3])
         return np.array(rows)
 
+    @property
+    def stride(self) -> int:
+        """The samples over which it averages noise. So far apart, its outputs are nearly independent."""
+        return math.ceil(1 / self.noise_share(0))
+
     def settling(self, order: int) -> int:
         """Samples until its start is below the noise. A difference of that order begins with a large error."""
         return 8 + math.ceil(self.delay * (2 + max(order - 0.5, 0) * math.log(self.delay)))

@@ -7,7 +7,7 @@ import msgspec
 
 from ..checks import positive, whole_number
 from ..language.equation import MAX_PARAMETERS, Equation
-from .options import Spec, check_given, check_names
+from .options import MAX_WINDOW, Spec, check_given, check_names
 
 _equation = functools.lru_cache(maxsize=256)(Equation)
 
@@ -50,3 +50,5 @@ class FormulaSpec(Spec, frozen=True, kw_only=True, tag="formula"):
             reason = "old samples can't be taken out of its estimate exactly; use forgetting"
             self.refuse("a formula that is not linear in its parameters", ("window",), reason)
         super().__post_init__()
+        if self.window is not None and (lowpass := self.equation.lowpass) is not None:
+            whole_number("at this bandwidth, window", self.window, self.parameters * lowpass.stride, MAX_WINDOW)

@@ -9,7 +9,7 @@ import numpy as np
 from ...arrays import PACKED, Array, numbers, shaped
 from ...kernels.core.fields import TIME_OPTIONAL
 from ...kernels.dynamic import lags, settling
-from ...kernels.formula import findings, gauss_newton, kept, lowpass, rows, search, shape
+from ...kernels.formula import bending, findings, gauss_newton, kept, lowpass, rows, search, shape, unfiltered
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe
 from ...kernels.native.simd import TILE
@@ -106,6 +106,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
         noisiest = np.array(equation.slope_orders) == (equation.order or -1)
         recipe.settings |= {
             "lowpass_delay": design.delay,
+            "skips": design.stride - 1,
             "lowpass_size": 6,
             "lowpass_cells": lowpass.DELAYS * recipe.settings["row_size"],
             "smoother_cells": (lowpass.DELAYS + 1) * recipe.tape.smoothers,
@@ -114,11 +115,12 @@ class FormulaMethod(Method, spec=FormulaSpec):
         }
         recipe.constants |= {
             "lowpass": design.sections[:, [0, 4, 5]],
+            "row_weight_gain": 1 / design.noise_share(0),
             "constant_slopes": fixed,
             "varying_slopes": fixed == 0,
             "noise_shares": noisiest * design.noise_share(equation.order),
         }
-        recipe.fields += (*lowpass.FIELDS, *rows.FILTER_FIELDS)
+        recipe.fields += (*lowpass.FIELDS, *rows.FILTER_FIELDS, *unfiltered.FIELDS)
         recipe.called["bridge_gap"] = (rows.bridge_gap,)
 
     def _add_gauss_newton(self, recipe: Recipe) -> None:
@@ -135,7 +137,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
         recipe.fields += (
             *kept.FIELDS,
             *search.FIELDS,
-            *shape.FIELDS,
+            *shape.FIELDS, *bending.FIELDS,
             *gauss_newton.FIELDS,
             *settling.PROGRESS,
         )
@@ -145,7 +147,10 @@ class FormulaMethod(Method, spec=FormulaSpec):
             "measure_trial": (search.measure_trial,),
             "propose_trial": (search.propose_trial,),
             "search": (search.search,),
-            "misses_shape": (shape.misses_shape,),
+            "judge_shape": (shape.judge_shape,),
+            "signals_move": (shape.signals_move, int),
+            "measure_bend": (bending.measure_bend, int),
+            "measure_vagueness": (bending.measure_vagueness, int),
             "check_fit": (gauss_newton.check_fit,),
             "adopt_search": (gauss_newton.adopt_search,),
         }

@@ -10,12 +10,14 @@ from ...kernels.native.recipe import Phase, Recipe
 from ...kernels.tracking import auto, bounds, clock, drift, resets, window
 from ...spec.options import RESETS, Spec
 
+LEAST_FORGETTING = 1e-100
+
 
 def add_options(recipe: Recipe, spec: Spec) -> None:
     add_start(recipe, spec)
     _add_forgetting(recipe, spec)
     if spec.window is not None:
-        recipe.settings["window"] = spec.window
+        recipe.settings["window"] = round(spec.window / recipe.stride)
         recipe.fields += window.FIELDS
         recipe.called["absorb"] = (window.absorb, int, float)
         recipe.add(Phase.TRACK, window.slide)
@@ -69,9 +71,15 @@ def _add_forgetting(recipe: Recipe, spec: Spec) -> None:
         recipe.called["take_jump"] = (auto.take_jump, float)
         recipe.add(Phase.TRACK, auto.adapt_memory)
     else:
-        recipe.starts |= {"forgetting": spec.forgetting, "growth": 1 / spec.forgetting}
+        recipe.starts |= forgetting_cells(recipe, spec.forgetting)
     if spec.memory_seconds is not None:
         add_clock(recipe, spec.memory_seconds, None)
+
+
+def forgetting_cells(recipe: Recipe, forgetting: float) -> dict[str, float]:
+    """Users' λ is for each sample, and the step's for each row."""
+    for_a_row = max(forgetting**recipe.stride, LEAST_FORGETTING)
+    return {"forgetting": for_a_row, "growth": 1 / for_a_row}
 
 
 def add_clock(recipe: Recipe, memory_seconds: float | None, usual_interval: float | None) -> None:
@@ -85,7 +93,7 @@ def add_clock(recipe: Recipe, memory_seconds: float | None, usual_interval: floa
 
 
 def _add_drift(recipe: Recipe, spec: Spec) -> None:
-    variances = _relative(spec, spec.drift)
+    variances = _relative(spec, spec.drift) * recipe.stride
     if variances.ndim == 2:
         scale = np.sqrt(np.where(variances.diagonal() > 0, variances.diagonal(), 1.0))
         variances, directions = np.linalg.eigh(variances / np.outer(scale, scale))

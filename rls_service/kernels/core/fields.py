@@ -12,6 +12,9 @@ from ..native.fields import (
     settings,
     switches,
 )
+from ..native.jit import inline
+from ..native.simd import Value
+from ..native.state import State
 
 settings("n", "outputs", "padded", "tiles", "triangle", "state_size", "given_size", "given_is_phi")
 settings("before_count", "after_count", "last_count", "known_count")
@@ -95,3 +98,10 @@ constant("after", "after_count", integer=True)
 constant("last", "last_count", integer=True)
 constant("present", "n")  # 1, and 0 in the padding
 constant("known_objects", "known_count", integer=True)
+
+switches("skips")  # the samples between two that are taken as rows
+
+
+@inline
+def rows_taken(s: State) -> Value:
+    return s.samples / (1.0 + s.skips)

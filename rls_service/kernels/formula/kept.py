@@ -6,6 +6,7 @@ from ..native.fields import COUNT, constant, learned, scratch, settings
 from ..native.jit import inline
 from ..native.simd import Value
 from ..native.state import State, call
+from ..verdict.confirmation import SHORTEST
 from ..verdict.excitation import holds
 from .rows import linearised_row
 from .tape import run
@@ -32,7 +33,8 @@ def leak(s: State) -> float:
     """The share of its weight that a row loses with each sample."""
     if s.forgetting < 1.0:
         return 1.0 - s.forgetting
-    return 1.0 / max(s.worth, s.review_every) if s.trusted_samples and (holds(s) or s.always_tracks) else 0.0
+    forgets = s.always_tracks > 0 or (holds(s) and s.trusted_samples > 0.0)
+    return 1.0 / max(s.worth, SHORTEST) if forgets else 0.0
 
 
 @inline

@@ -5,18 +5,16 @@ A row is made of tiles: those of φ, then one of (y, the part of y that was meas
 
 import math
 
-from ..core.fields import MISSING, PROCEED, TAKEN, TINY
+from ..core.fields import MISSING, PROCEED, TAKEN
 from ..dynamic.lags import GAP, LARGEST
 from ..dynamic.ring import lagged, newest, record, rewrite
-from ..native.fields import COUNT, Section, constant, learned, scratch, settings, switches
+from ..native.fields import COUNT, constant, learned, scratch, settings, switches
 from ..native.jit import inline
 from ..native.simd import Value, element, tile_of, total
 from ..native.state import State, call
-from ..tracking.outliers import keeps_glitches_out
 from .lowpass import clear_lowpass, filtered_tile
 from .tape import prepare_registers, run
-
-WILD = 100.0  # times the usual square of an unfiltered residual
+from .unfiltered import is_glitch
 
 settings("load_count", "first_load", "row_stop", "row_size", "residual_register", "measured_register")
 settings("longest_bridge")
@@ -27,16 +25,18 @@ settings("check_timing")
 settings("first_parameter", only_if="feature_count")
 constant("load_cells", "load_count", integer=True)
 constant("row_registers", "row_size", integer=True)
+constant("row_weight_gain", only_if="lowpass_delay")  # white noise's variance over what the filter leaves
 constant("constant_slopes", "n", only_if="lowpass_delay")  # φ where it is a number, and 0 elsewhere
 constant("varying_slopes", "n", only_if="lowpass_delay")  # 0 there, and 1 elsewhere
 
-RAW = Section("unfiltered", 1)
 FIELDS = (scratch("filtered_row", "row_size"),)
 FILTER_FIELDS = (
     learned("lowpass_age", only_if="lowpass_delay"),  # rows since it was cleared
     learned("waiting_rows", limits=COUNT, only_if="lowpass_delay"),  # missing ones, that may yet be bridged
-    RAW.state("raw_variance", only_if="lowpass_delay"),  # the mean squares of the residual and of φ
-    RAW.state("raw_power", "n", only_if="lowpass_delay"),
+    learned("since_row", limits=COUNT, only_if="lowpass_delay"),  # samples since one was taken as a row
+    # The sums of their 1 / weight, and the mean of those before.
+    learned("stride_variance", only_if="lowpass_delay"),
+    learned("earlier_variance", only_if="lowpass_delay"),
 )
 
 
@@ -84,6 +84,7 @@ def _form_row(s: State, back: int) -> tuple[Value, bool]:
 def _restart_filter(s: State, age: float) -> None:
     clear_lowpass(s)
     s.lowpass_age, s.waiting_rows = age, 0.0
+    s.since_row = s.stride_variance = 0.0
 
 
 @inline
@@ -126,21 +127,27 @@ def bridge_gap(s: State) -> int:
 
 
 @inline
-def _is_glitch(s: State, y: float) -> bool:
-    """The filter would smear a glitch over many samples, so it is looked for before."""
+def _innovation(s: State, y: float) -> float:
     v = s.tiled
-    rate = 1.0 / min(max(s.lowpass_age, 0.0) + 1.0, s.lowpass_settling)
     fitted = v.zero
     for t in range(s.tiles):
-        fitted += v.phi[t] * v.last_theta[0, t]
-    square = (y - total(fitted)) * (y - total(fitted))
-    if square > WILD * s.raw_variance and s.lowpass_age >= s.lowpass_settling and keeps_glitches_out(s):  # noqa: SIM102
-        if s.weight * square > s.suspect_square[0] * s.lowpass_delay * s.lowpass_delay:  # and once filtered
-            return True
-    s.raw_variance += rate * (square - s.raw_variance) + TINY
-    for t in range(s.tiles):
-        v.raw_power[t] += rate * (v.phi[t] * v.phi[t] - v.raw_power[t]) + TINY
-    return False
+        fitted += v.phi[t] * v.theta[0, t]
+    return y - total(fitted)
+
+
+@inline
+def _thin(s: State) -> int:
+    """Filtered neighbours say the same, so only one in a stride is a row. Its weight is that of them all."""
+    s.since_row += 1.0
+    s.stride_variance += 1.0 / s.weight
+    if s.since_row <= s.skips:
+        s.innovation[0] = _innovation(s, s.y[0])
+        return TAKEN
+    variance = s.stride_variance / s.since_row
+    s.weight = 2.0 * s.row_weight_gain / (variance + (s.earlier_variance if s.earlier_variance else variance))
+    s.root_weight = math.sqrt(s.weight)
+    s.since_row, s.stride_variance, s.earlier_variance = 0.0, 0.0, variance
+    return PROCEED
 
 
 @inline
@@ -162,15 +169,16 @@ def take_signals(s: State) -> int:
     """Put the sample in the ring, and form its row."""
     prepare_registers(s)
     s.lag_rows += 1.0
-    complete = True
+    complete = s.weight < LARGEST
+    counts = complete and (s.weight > 0.0 or not s.lowpass_delay)  # the filter would pass it on to others
     for channel in range(s.channels):
         real = abs(s.given[channel]) < LARGEST
-        record(s, channel, s.given[channel] if real else math.nan)
+        record(s, channel, s.given[channel] if real and (counts or not s.lowpass_delay) else math.nan)
         complete &= real
-    if s.lowpass_delay and not complete:
-        s.waiting_rows += 1.0
-    if not complete:
-        return MISSING
+    if not (complete and counts):
+        if s.lowpass_delay:
+            s.waiting_rows += 1.0
+        return _without_update(s) if complete else MISSING
     if s.lowpass_delay and s.waiting_rows:
         call(s.bridge_gap, s)
     last, finite = _form_row(s, 0)
@@ -179,7 +187,7 @@ def take_signals(s: State) -> int:
             _restart_filter(s, 0.0)
         return _without_update(s) if _lacks_lags(s) else MISSING
     if s.lowpass_delay:
-        if _is_glitch(s, element(last, 0)):
+        if is_glitch(s, _innovation(s, element(last, 0))):
             s.outliers += 1.0
             _restart_filter(s, -float(s.formula_reach))
         if s.lowpass_age < 0.0:  # the glitch is still among the lags
@@ -190,7 +198,7 @@ def take_signals(s: State) -> int:
             return _without_update(s)
     s.y[0] = element(last, 0)
     s.y_shift = s.y[0] - element(last, 1) if s.shifts_y else 0.0
-    return PROCEED
+    return _thin(s) if s.lowpass_delay else PROCEED
 
 
 def build_row(s: State) -> int:

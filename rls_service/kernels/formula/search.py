@@ -15,6 +15,7 @@ ROWS_A_SAMPLE = 2048  # evaluated for the search, so that no sample takes long
 MOST_STEPS = 200.0  # from one start
 FIRST_DAMPING, MOST_DAMPING = 1e-2, 1e8
 CONVERGED = 1e-7  # of the cost: a gain that is far inside the standard errors
+EQUAL = 100.0 * CONVERGED
 OUT_OF_DOMAIN = 100.0  # what a row costs that θ can't compute, in mean squares of the others
 SPREAD = 2.0  # scattered starts lie within e to this power of `theta0`
 
@@ -128,7 +129,9 @@ def _accept_trial(s: State) -> None:
         s.search_scales[j] = max(s.search_scales[j] if s.search_steps else 0.0, s.trial_normal[j, j])
         for i in range(s.n + 1):
             s.search_normal[i, j] = s.trial_normal[i, j]
-    if s.trial_cost < s.best_cost * (1.0 - 10.0 * CONVERGED * min(s.starts_done, 1.0)):
+    # Of equal fits, such as those with a square's sign or two terms swapped, `theta0`'s is the one meant.
+    margin = 0.0 if s.starts_done == 0.0 else EQUAL if s.starts_done == 1.0 else -EQUAL
+    if s.trial_cost < s.best_cost * (1.0 + margin):
         copy_theta(s, s.best_theta, s.trial)
         s.best_cost = s.trial_cost
 

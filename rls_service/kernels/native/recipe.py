@@ -51,6 +51,11 @@ class Recipe:
         self.phases[phase].append(stage)
 
     @property
+    def stride(self) -> int:
+        """The samples for each row of least squares."""
+        return self.settings.get("skips", 0) + 1
+
+    @property
     def stages(self) -> list[Stage]:
         return [stage for stages in self.phases.values() for stage in stages]
 

@@ -49,7 +49,7 @@ def _trace(s: State) -> float:
 def reset_when_due(s: State) -> int:
     if not s.updated:
         return 0
-    due = s.reset_every > 0 and int(s.samples) % s.reset_every == 0
+    due = s.reset_every > 0 and int(s.samples) % s.reset_every <= s.skips
     due |= s.reset_on_change and s.changes > s.changes_answered
     s.changes_answered = s.changes
     for output in range(s.outputs):

@@ -9,7 +9,7 @@ its power is far below the usual.
 import math
 
 from ...status import CHANGED, OK
-from ..core.fields import TINY
+from ..core.fields import TINY, rows_taken
 from ..core.update import piece_of
 from ..native.fields import Section, constant, scratch, switches
 from ..native.jit import inline
@@ -133,7 +133,7 @@ def _follow_usual_power(s: State, t: int) -> Value:
     held = where(v.variance[t] > 0.0, 1.0 / (most(s.worth, 1.0) * v.variance[t]), 0.0)
     if s.exact_regressors:
         return held
-    is_prior = (power * v.variance[t] > FADING_PRIOR * s.has_prior) & (s.samples < 2.0 * s.review_every)
+    is_prior = (power * v.variance[t] > FADING_PRIOR * s.has_prior) & (rows_taken(s) < 2.0 * s.review_every)
     first = where(is_prior, least(power, held), held)
     return where(usual > 0.0, follow_usual(s, usual, least(power, held), quiet), first)
 

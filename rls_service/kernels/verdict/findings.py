@@ -2,6 +2,7 @@
 
 from ... import status
 from ...status import MISFIT, OK, UNEXCITED, WARMING_UP
+from ..core.fields import rows_taken
 from ..native.fields import Section, scratch, switches
 from ..native.jit import inline
 from ..native.simd import Value, anywhere, inverted, largest, most, square_root, total, where
@@ -90,7 +91,7 @@ def _refutations(s: State, doubts: Value) -> Value:
 
 @inline
 def _too_early(s: State, doubts: Value, refutations: Value) -> Value:
-    young = (s.samples < 2.0 * s.shortest) & (s.trusted_samples + refutations == 0.0) & (doubts > 0.0)
+    young = (rows_taken(s) < 2.0 * s.shortest) & (s.trusted_samples + refutations == 0.0) & (doubts > 0.0)
     found = where(young & ((doubts == status.TOO_NOISY) | (s.reviews < 2.0)), status.TOO_FEW, 0.0)
     if s.settles:
         crude = (s.epoch < 2.0) & (doubts == 0.0)  # see dynamic/settling.py
@@ -131,7 +132,7 @@ def pronounce(s: State, outdated: Value) -> Value:
     if s.own_findings:
         own = call(s.own_findings, s)
         refutations += 0.0 + (own & int(status.POOR_FIT))
-        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE))
+        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE + status.TOO_VAGUE))
 
     unexplained = inverted(confirmed) & (doubts + refutations == 0.0)
     just_changed = (s.findings == status.CHANGED) & (s.span < s.shortest)

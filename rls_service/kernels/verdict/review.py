@@ -5,6 +5,7 @@ alone.
 """
 
 from ...status import OK
+from ..core.fields import rows_taken
 from ..native.fields import Section, settings, switches
 from ..native.jit import inline
 from ..native.simd import Value, anywhere, in_lane, inverted, least, most, where
@@ -96,7 +97,7 @@ def _test_theta(s: State) -> None:
 
 @inline
 def _note_calm_levels(s: State) -> None:
-    given = (s.has_prior > 0) | ((s.reviews == 0.0) & (s.samples > 2.0 * s.review_every))  # or restored
+    given = (s.has_prior > 0) | ((s.reviews == 0.0) & (rows_taken(s) > 2.0 * s.review_every))  # or restored
     s.vouched = where(given | (has_enough(s) & explains_anything(s)), 1.0, s.vouched)
     for output in range(s.outputs):
         usual, calm = s.usual_variance[output], (s.verdict == OK) | (s.trusted_samples == 0.0)
