@@ -25,7 +25,7 @@ _SENTENCES = {
         "The noise hides whether the estimate is within the tolerance."
         " Excite the plant more, lengthen the memory, or raise the tolerance."
     ),
-    "noisy_derivative": "Noise in a derivative may shrink {} by more than the tolerance. Lower the bandwidth.",
+    "noisy_derivative": "Noise in a derivative may shrink {} beyond the tolerance. Lower the bandwidth.",
     "too_vague": (
         "The data leave the formula's dependence on {} so open that the standard errors don't hold."
         " Move the signals further, lengthen the memory, or drop a term."

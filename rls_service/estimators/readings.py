@@ -150,7 +150,9 @@ class Readings:
     def forgetting(self) -> Any:
         """The λ in use."""
         stride, for_a_row = self._method.layout.recipe.stride, self._memory.read("forgetting")
-        return self._public(for_a_row if stride == 1 else (for_a_row ** (1 / stride)).round(14), outputs=False)
+        return self._public(
+            for_a_row if stride == 1 else (for_a_row ** (1 / stride)).round(14), outputs=False
+        )
 
     def _codes(self, members: Any = None) -> Array:
         return np.where(

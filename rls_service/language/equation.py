@@ -32,7 +32,7 @@ class Equation:
         self.parameters = [parameter(position) for position in range(len(parameters))]
         left, right = parse_equation(text, dict(zip(parameters, self.parameters, strict=True)), "formula")
         written = left - right
-        self.signals = tuple(dict.fromkeys(each.value[0] for each in signals_in([written])))
+        self.signals = tuple(sorted({each.value[0] for each in signals_in([written])}))
         self.order = derivative_order(written)
         self.lowpass = _lowpass(self.order, sample_time, bandwidth)
         self._sample_time, self._differenced = sample_time or 1.0, functools.cache(self._without_derivatives)
@@ -70,7 +70,7 @@ class Equation:
 
     @property
     def features(self) -> list[Node]:
-        """`measured`, then the largest parts of the rest that hold signals and no parameter. None is negated."""
+        """`measured`, then the largest other parts that hold signals and no parameter. None is negated."""
         parts = (one for each in in_order([self.residual]) if each.has_parameters for one in each.arguments)
         plain = [one for one in (self.measured, *parts) if one.has_signals and not one.has_parameters]
         return list(dict.fromkeys(one.arguments[0] if one.kind == "negate" else one for one in plain))

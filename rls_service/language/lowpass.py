@@ -43,7 +43,7 @@ class Lowpass(NamedTuple):
         return math.ceil(1 / self.noise_share(0))
 
     def settling(self, order: int) -> int:
-        """Samples until its start is below the noise. A difference of that order begins with a large error."""
+        """Samples until its start is below the noise. A high difference begins with a large error."""
         return 8 + math.ceil(self.delay * (2 + max(order - 0.5, 0) * math.log(self.delay)))
 
     def noise_share(self, order: int) -> float:

@@ -38,7 +38,7 @@ class _Token(NamedTuple):
 
 
 def parse(text: str, names: Mapping[str, Node], subject: str, *, signals: bool = False) -> Node:
-    """One expression in `names`. With `signals`, any other name is a signal. Messages begin with `subject`."""
+    """One expression in `names`. With `signals`, any other name is a signal. Messages name `subject`."""
     reader = _Reader(text, names, subject, signals)
     return reader.expression(reader.tokens, len(text))
 

@@ -18,7 +18,7 @@ class Segment(NamedTuple):
 
 
 class Tape:
-    """An instruction is (code, target, a, b). The last three are registers, but `smooth`'s b is its number."""
+    """An instruction is (code, target, a, b). Those are registers, but `smooth`'s b is its number."""
 
     def __init__(self) -> None:
         self.instructions: list[tuple[int, int, int, int]] = []

@@ -51,4 +51,6 @@ class FormulaSpec(Spec, frozen=True, kw_only=True, tag="formula"):
             self.refuse("a formula that is not linear in its parameters", ("window",), reason)
         super().__post_init__()
         if self.window is not None and (lowpass := self.equation.lowpass) is not None:
-            whole_number("at this bandwidth, window", self.window, self.parameters * lowpass.stride, MAX_WINDOW)
+            whole_number(
+                "at this bandwidth, window", self.window, self.parameters * lowpass.stride, MAX_WINDOW
+            )

@@ -13,11 +13,17 @@ ROWS = 400
 @dataclass(frozen=True)
 class Case:
     spec: dict
-    first: np.ndarray  # φ or u
+    first: np.ndarray  # φ, u or a formula's signals
     y: np.ndarray
     truth: np.ndarray
     tolerance: float = 0.02
     fields: dict = field(default_factory=dict)  # further arrays with a row for each sample, such as t
+
+    def samples(self, rows, convert=np.asarray):
+        """The positional arguments of `update` or `run`."""
+        if self.first.dtype.names:
+            return ({name: convert(np.asarray(self.first[name][rows])) for name in self.first.dtype.names},)
+        return tuple(convert(np.asarray(array[rows])) for array in (self.first, self.y))
 
 
 def regression(theta=THETA, fields=None, **options):
@@ -58,6 +64,22 @@ def coloured(model, num, den, noise_theta=(), **options):
     return Case({"model": model, "nb": 2, **options}, u, y, truth, 0.2 if noise_theta else 0.02, fields)
 
 
+def formula(text, parameters, response, truth, **options):
+    """`response` gives y from a smooth x, its rate of change and θ."""
+    k, rng = np.arange(ROWS), np.random.default_rng(4)
+    x, rate = (
+        1.5 + np.sin(0.11 * k) + 0.4 * np.sin(0.25 * k),
+        0.11 * np.cos(0.11 * k) + 0.1 * np.cos(0.25 * k),
+    )
+    y = response(x, rate, truth) + rng.normal(0, 0.003, ROWS)
+    y[50] = np.nan
+    spec = {"model": "formula", "formula": text, "parameters": list(parameters), **options}
+    return Case(spec, np.rec.fromarrays([x, y], names="x,y"), y, np.array(truth))
+
+
+_FILTERED = {"sample_time": 1, "bandwidth": 0.1}
+_LINEAR = ("y = a*x + b*d(x) + c", "abc", lambda x, rate, p: p[0] * x + p[1] * rate + p[2], [2, 1, -1])
+_DECAY = ("y = a*exp(-b*x)", "ab", lambda x, rate, p: p[0] * np.exp(-p[1] * x), [3, 0.7])
 _SENSOR = ([1, -1.5, 0.7], [1])  # white noise on y, as an equation error
 _RNG = np.random.default_rng(2)
 
@@ -100,4 +122,11 @@ CASES = {
     "iv own": coloured("iv", *_SENSOR, na=2, instruments="own"),
     "corls": coloured("corls", *_SENSOR, na=2),
     "bcls": coloured("bcls", *_SENSOR, na=2),
+    "formula": formula(
+        "y = a*x^2 + b", "ab", lambda x, rate, p: p[0] * x * x + p[1], [2, 1], forgetting=0.99
+    ),
+    "formula filtered": formula(*_LINEAR, **_FILTERED, window=200),
+    "formula nonlinear": formula(*_DECAY),
+    "formula tracking": formula(*_DECAY, forgetting=0.98, lower={"b": 0}),
+    "formula nonlinear filtered": formula("y = a*(x + b*d(x)) + c", *_LINEAR[1:3], [1, 1, -1], **_FILTERED),
 }

@@ -27,7 +27,7 @@ def fields_of(case, rows):
 
 
 def run(estimator, case, rows=slice(None), **options):
-    return estimator.run(case.first[rows], case.y[rows], **fields_of(case, rows), **options)
+    return estimator.run(*case.samples(rows), **fields_of(case, rows), **options)
 
 
 def assert_close(actual, expected):
@@ -50,8 +50,7 @@ def test_single_calls_equal_a_block(case, convert):
     by_block, by_call = fresh(case), fresh(case)
     expected = run(by_block, case, history=True)
     for k in range(len(case.y)):
-        first, y = (convert(np.asarray(array[k])) for array in (case.first, case.y))
-        assert_close(by_call.update(first, y, **fields_of(case, k)), expected.innovations[k])
+        assert_close(by_call.update(*case.samples(k, convert), **fields_of(case, k)), expected.innovations[k])
         assert_close(by_call.theta, expected.theta[k])
     assert by_call.status == by_block.status
 
@@ -93,7 +92,7 @@ def test_each_member_of_a_bank_equals_an_estimator(case, count):
     length = len(case.y) - start - count
     rows = start + np.add.outer(np.arange(length), np.arange(count))
     bank = Bank(template, count)
-    head = bank.update(case.first[rows[0]], case.y[rows[0]], **fields_of(case, rows[0]))
+    head = bank.update(*case.samples(rows[0]), **fields_of(case, rows[0]))
     bank = copy.deepcopy(bank)
     innovations = np.concatenate([[head], run(bank, case, rows[1:]).innovations])
     for member in range(count):
@@ -133,11 +132,11 @@ def test_the_server_gives_the_same_estimates(case, client):
     client.create("plant", local)
     expected = run(local, case, slice(20, None), history=True)
     for k in range(20, 60):
-        estimate = client.update("plant", case.first[k], case.y[k], **fields_of(case, k))
+        estimate = client.update("plant", *case.samples(k), **fields_of(case, k))
         assert_close(estimate.innovation, expected.innovations[k - 20])
         assert_close(estimate.theta, expected.theta[k - 20])
     rest = slice(60, None)
-    estimate = client.run("plant", case.first[rest], case.y[rest], **fields_of(case, rest))
+    estimate = client.run("plant", *case.samples(rest), **fields_of(case, rest))
     assert_close(estimate.innovations, expected.innovations[40:])
     assert (estimate.k, estimate.status) == (local.samples, local.status)
     assert_close(client.get("plant").stderr, local.stderr)

@@ -137,7 +137,8 @@ class FormulaMethod(Method, spec=FormulaSpec):
         recipe.fields += (
             *kept.FIELDS,
             *search.FIELDS,
-            *shape.FIELDS, *bending.FIELDS,
+            *shape.FIELDS,
+            *bending.FIELDS,
             *gauss_newton.FIELDS,
             *settling.PROGRESS,
         )

@@ -57,7 +57,9 @@ def _write(s: State, arrays: Arrays, row: int) -> None:
 def advance(bank: State, arrays: Arrays, width: int, start: int, stop: int, first: int, last: int) -> int:
     """Run times start..stop of the arrays' columns first..last, out of `width`, one estimator at a time."""
     size = int(arrays.given[0]) if bank.given_states_size and width * stop else bank.given_size
-    defers = not (bank.after_count or bank.last_count or bank.skips or is_given(arrays.history))  # see `sweep`
+    defers = not (
+        bank.after_count or bank.last_count or bank.skips or is_given(arrays.history)
+    )  # see `sweep`
     for column in range(first, last):
         owed = False
         s = estimator(bank, int(arrays.members[column]) if is_given(arrays.members) else column)

@@ -10,11 +10,11 @@ comes to rest, so before each review it also glances at the bend on a few rows.
 import math
 
 from ...status import MISFIT, OK, SETTLING, TOO_NOISY, WARMING_UP
-from ..core.fields import MISSING, TINY, rows_taken
+from ..core.fields import TINY, rows_taken
 from ..core.refitting import clear_factors, take_row
 from ..core.update import LARGEST_VARIANCE, leverage, project
 from ..dynamic.lags import LARGEST
-from ..native.fields import learned, scratch, settings
+from ..native.fields import scratch, settings
 from ..native.jit import inline
 from ..native.state import State, call
 from ..tracking.discarding import discard
@@ -22,7 +22,7 @@ from ..tracking.resets import load_prior
 from ..verdict.confirmation import SHORTEST, SHOWN, SUSPECT
 from ..verdict.noise import noise_variance
 from .bending import GLANCE, review_vagueness, spacing_for
-from .kept import KEPT, WEIGHT, choose_slot, freshness, leak, try_theta
+from .kept import FITTING, KEPT, WEIGHT, choose_slot, freshness, leak, try_theta
 from .rows import take_signals
 from .search import copy_theta
 from .shape import FITS, MISSES
@@ -37,17 +37,17 @@ MOST_FRUITLESS = 5.0  # each doubles the wait for the next
 settings("keep_sample", "check_fit", "search", "adopt_search")
 
 FIELDS = (
-    learned("checked_theta", "outputs", "n"),
-    learned("checked_at"),  # `offered`, at the last check
-    learned("kept_leak"),
-    learned("kept_changes"),  # those that had been detected when the rows were cleared
-    learned("present_cost"),  # what the search must beat, or infinity
-    learned("shape_found"),  # at the last check
-    learned("misshapen", only_if="feature_count"),  # 1 if the last search left a misfit
+    FITTING.state("checked_theta", "outputs", "n"),
+    FITTING.state("checked_at"),  # `offered`, at the last check
+    FITTING.state("kept_leak"),
+    FITTING.state("kept_changes"),  # those that had been detected when the rows were cleared
+    FITTING.state("present_cost"),  # what the search must beat, or infinity
+    FITTING.state("shape_found"),  # at the last check
+    FITTING.state("misshapen", only_if="feature_count"),  # 1 if the last search left a misfit
     scratch("tried_theta", "outputs", "n", only_if="feature_count"),
     scratch("shown_theta", "outputs", "n"),
-    learned("fruitless", limits=(0.0, MOST_FRUITLESS)),  # searches in a row that found nothing better
-    learned("strayed"),  # the squares of θ's steps since the last check or glance, in standard errors
+    FITTING.state("fruitless", limits=(0.0, MOST_FRUITLESS)),  # searches in a row that found nothing better
+    FITTING.state("strayed"),  # the squares of θ's steps since the last check or glance, in standard errors
     scratch("rejected_before"),
     scratch("out_of_domain"),  # 1 if the signals are real, and this θ can't compute them
     scratch("sample_phi", "n"),
@@ -198,7 +198,9 @@ def adopt_search(s: State) -> int:
             # Once a memory is full, more rows won't narrow θ, and so won't straighten the formula.
             _set_calm(s, CALM_TO_SETTLE * (s.kept_leak * s.offered > 1.0 and not s.undetermined))
             if s.lowpass_delay:
-                s.waiting_rows = s.longest_bridge + 1.0  # the filter holds rows that were linearised elsewhere
+                s.waiting_rows = (
+                    s.longest_bridge + 1.0
+                )  # the filter holds rows that were linearised elsewhere
     else:
         s.misshapen = s.shape_found == MISSES
         _set_calm(s, max(s.epoch + 1.0, CALM_TO_SETTLE * s.misshapen))
@@ -215,7 +217,9 @@ def _is_due(s: State) -> bool:
             (GROWTH - 1.0) * s.checked_at, max(0.5 * s.worth, SHORTEST) if s.kept_leak else math.inf
         )
         return since >= spacing + 3 * (s.skips > 0) and s.kept_count > least
-    if not s.kept_leak and s.strayed > SHOWN + 2.0 * s.n and 16.0 * since > s.checked_at:  # chance gives n·ln 2
+    if (
+        not s.kept_leak and s.strayed > SHOWN + 2.0 * s.n and 16.0 * since > s.checked_at
+    ):  # chance gives n·ln 2
         return s.kept_count > s.n
     troubled = s.verdict == MISFIT or s.findings == TOO_NOISY or s.out_of_domain + s.misshapen > 0.0
     spacing = (SETTLED_GROWTH - 1.0) * s.checked_at
@@ -250,10 +254,12 @@ def refine(s: State) -> int:
             s.offered = s.kept_count = s.checked_at = 0.0
     if s.kept_count == KEPT and not (s.responds_at_all or s.settled or s.trusted_samples or s.starts_left):
         s.offered = s.kept_count = s.checked_at = 0.0  # so that a rest doesn't crowd out what follows it
+    if s.settled and not s.offered:
+        copy_theta(s, s.checked_theta, s.shown_theta)
     slot = choose_slot(s, not s.starts_left) if s.updated or s.out_of_domain else -1
     reviews = s.pending >= s.wait and s.settled > 0.0 and not s.undetermined
     s.vague_respite -= reviews
-    measures = reviews and (s.vague_respite < 1.0 or s.verdict == MISFIT) 
+    measures = reviews and (s.vague_respite < 1.0 or s.verdict == MISFIT)
     if slot < 0 and not (s.starts_left or measures or _is_due(s) or _glances(s)):
         return 0
     y = s.y[0]

@@ -2,7 +2,7 @@
 
 import math
 
-from ..native.fields import COUNT, constant, learned, scratch, settings
+from ..native.fields import COUNT, Section, constant, scratch, settings
 from ..native.jit import inline
 from ..native.simd import Value
 from ..native.state import State, call
@@ -20,10 +20,11 @@ _DRAW, _SLOT = (math.sqrt(5.0) - 1.0) / 2.0, math.sqrt(2.0) - 1.0
 settings("kept_capacity", "kept_width", "model_start", "evaluate_kept")
 constant("feature_registers", "feature_count", integer=True)
 
+FITTING = Section("gauss_newton", 1)
 FIELDS = (
-    learned("offered", limits=COUNT),  # samples since the rows were last cleared
-    learned("kept_count", limits=(0.0, KEPT)),
-    learned("kept_samples", "kept_capacity", "kept_width"),
+    FITTING.state("offered", limits=COUNT),  # samples since the rows were last cleared
+    FITTING.state("kept_count", limits=(0.0, KEPT)),
+    FITTING.state("kept_samples", "kept_capacity", "kept_width"),
     scratch("kept_residual"),
 )
 
@@ -45,7 +46,7 @@ def try_theta(s: State, theta: Value) -> None:
 
 
 def evaluate_kept(s: State, slot: int) -> int:
-    """Set φ, y and `kept_residual` for a row, about the θ that is being tried. Returns 1 if they are finite."""
+    """Set φ, y and `kept_residual` for a row, about the θ that is being tried. Returns 1 if all is finite."""
     for feature in range(s.feature_count):
         s.registers[s.feature_registers[feature]] = s.kept_samples[slot, FEATURES + feature]
     run(s, s.model_start, s.row_stop)

@@ -1,6 +1,6 @@
 """The filter of language/lowpass.py, on a row's tiles and on single values."""
 
-from ..native.fields import constant, learned, settings, switches
+from ..native.fields import Section, constant, settings, switches
 from ..native.jit import inline
 from ..native.simd import Value
 from ..native.state import State
@@ -12,10 +12,11 @@ switches("lowpass_delay", "smoother_cells")
 settings("lowpass_cells", "lowpass_size", only_if="lowpass_delay")
 constant("lowpass", "lowpass_size", only_if="lowpass_delay")  # b₀, a₁ and a₂ of each section
 
+FILTERING = Section("lowpass", 1)
 FIELDS = (
-    learned("lowpass_delays", "lowpass_cells", only_if="lowpass_delay"),
+    FILTERING.state("lowpass_delays", "lowpass_cells", only_if="lowpass_delay"),
     # For each smoother its delays, and then for how many samples its input has been 0.
-    learned("smoother_delays", "smoother_cells", only_if="smoother_cells"),
+    FILTERING.state("smoother_delays", "smoother_cells", only_if="smoother_cells"),
 )
 
 

@@ -8,11 +8,11 @@ import math
 from ..core.fields import MISSING, PROCEED, TAKEN
 from ..dynamic.lags import GAP, LARGEST
 from ..dynamic.ring import lagged, newest, record, rewrite
-from ..native.fields import COUNT, constant, learned, scratch, settings, switches
+from ..native.fields import COUNT, constant, scratch, settings, switches
 from ..native.jit import inline
 from ..native.simd import Value, element, tile_of, total
 from ..native.state import State, call
-from .lowpass import clear_lowpass, filtered_tile
+from .lowpass import FILTERING, clear_lowpass, filtered_tile
 from .tape import prepare_registers, run
 from .unfiltered import is_glitch
 
@@ -31,12 +31,16 @@ constant("varying_slopes", "n", only_if="lowpass_delay")  # 0 there, and 1 elsew
 
 FIELDS = (scratch("filtered_row", "row_size"),)
 FILTER_FIELDS = (
-    learned("lowpass_age", only_if="lowpass_delay"),  # rows since it was cleared
-    learned("waiting_rows", limits=COUNT, only_if="lowpass_delay"),  # missing ones, that may yet be bridged
-    learned("since_row", limits=COUNT, only_if="lowpass_delay"),  # samples since one was taken as a row
+    FILTERING.state("lowpass_age", only_if="lowpass_delay"),  # rows since it was cleared
+    FILTERING.state(
+        "waiting_rows", limits=COUNT, only_if="lowpass_delay"
+    ),  # missing ones, that may yet be bridged
+    FILTERING.state(
+        "since_row", limits=COUNT, only_if="lowpass_delay"
+    ),  # samples since one was taken as a row
     # The sums of their 1 / weight, and the mean of those before.
-    learned("stride_variance", only_if="lowpass_delay"),
-    learned("earlier_variance", only_if="lowpass_delay"),
+    FILTERING.state("stride_variance", only_if="lowpass_delay"),
+    FILTERING.state("earlier_variance", only_if="lowpass_delay"),
 )
 
 
@@ -103,7 +107,7 @@ def _filter_row(s: State, last: Value) -> Value:
 
 
 def bridge_gap(s: State) -> int:
-    """Fill a short gap with straight lines. The differences around it then still cancel each other's noise."""
+    """Fill a short gap with straight lines, so that the differences around it cancel each other's noise."""
     waiting, s.waiting_rows = s.waiting_rows, 0.0
     if waiting > s.longest_bridge:
         _restart_filter(s, 0.0)

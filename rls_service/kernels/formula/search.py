@@ -5,11 +5,11 @@ It starts from several places in turn: the present θ, `theta0`, and then points
 
 import math
 
-from ..native.fields import COUNT, constant, learned, scratch, settings
+from ..native.fields import COUNT, constant, scratch, settings
 from ..native.jit import inline
 from ..native.simd import Value
 from ..native.state import State, call
-from .kept import KEPT, WEIGHT, freshness, try_theta
+from .kept import FITTING, KEPT, WEIGHT, freshness, try_theta
 
 ROWS_A_SAMPLE = 2048  # evaluated for the search, so that no sample takes long
 MOST_STEPS = 200.0  # from one start
@@ -26,20 +26,20 @@ constant("search_upper", "outputs", "n")
 constant("prior_information", "search_prior_size", "n")
 
 FIELDS = (
-    learned("starts_left", limits=COUNT),  # 0 while there is no search
-    learned("starts_done", limits=COUNT),
-    learned("search_rows", limits=(0.0, KEPT)),
-    learned("search_steps"),
-    learned("search_damping"),
-    learned("row_penalty"),
-    learned("prior_share"),  # what forgetting has left of P0's information
+    FITTING.state("starts_left", limits=COUNT),  # 0 while there is no search
+    FITTING.state("starts_done", limits=COUNT),
+    FITTING.state("search_rows", limits=(0.0, KEPT)),
+    FITTING.state("search_steps"),
+    FITTING.state("search_damping"),
+    FITTING.state("row_penalty"),
+    FITTING.state("prior_share"),  # what forgetting has left of P0's information
     # Where the search stands: θ, the cost, and the normal equations with their right side as a last row.
-    learned("search_theta", "outputs", "n"),
-    learned("search_cost"),
-    learned("search_normal", "normal_rows", "n"),
-    learned("search_scales", "n"),
-    learned("best_theta", "outputs", "n"),
-    learned("best_cost"),
+    FITTING.state("search_theta", "outputs", "n"),
+    FITTING.state("search_cost"),
+    FITTING.state("search_normal", "normal_rows", "n"),
+    FITTING.state("search_scales", "n"),
+    FITTING.state("best_theta", "outputs", "n"),
+    FITTING.state("best_cost"),
     scratch("trial", "outputs", "n"),
     scratch("trial_cost"),
     scratch("trial_lost"),  # the share of the rows that it can't compute

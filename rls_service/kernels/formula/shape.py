@@ -6,11 +6,11 @@ the mean product of the residuals of nearest neighbours.
 
 import math
 
-from ..native.fields import learned, scratch, settings
+from ..native.fields import scratch, settings
 from ..native.jit import inline
 from ..native.state import State, call
 from ..verdict.noise import ROUNDING, noise_variance
-from .kept import FEATURES, STAMP, WEIGHT, freshness
+from .kept import FEATURES, FITTING, STAMP, WEIGHT, freshness
 
 FITS, SUSPECT, MISSES = range(3)
 ASKED, GLANCED = 128, 32  # rows whose neighbour is looked for, if the errors exceed the tolerance and if not
@@ -20,8 +20,8 @@ LIVELY = 0.5  # of a feature's usual variance
 settings("judge_shape", "signals_move")
 
 FIELDS = (
-    learned("usual_spread", "feature_count"),
-    learned("responds_at_all"),  # 1 if θ explains more of the kept rows than a constant would
+    FITTING.state("usual_spread", "feature_count"),
+    FITTING.state("responds_at_all"),  # 1 if θ explains more of the kept rows than a constant would
     scratch("kept_residuals", "kept_capacity"),
     scratch("kept_freshness", "kept_capacity"),
     scratch("feature_spread", "feature_count"),
@@ -46,7 +46,10 @@ def signals_move(s: State, is_usual: int) -> int:
         origin, summed, squares = s.kept_samples[0, FEATURES + feature], 0.0, 0.0
         for slot in range(count):
             away = s.kept_samples[slot, FEATURES + feature] - origin
-            summed, squares = summed + s.kept_freshness[slot] * away, squares + s.kept_freshness[slot] * away * away
+            summed, squares = (
+                summed + s.kept_freshness[slot] * away,
+                squares + s.kept_freshness[slot] * away * away,
+            )
         spread = s.feature_spread[feature] = max(squares - summed * summed / rows, 0.0) / rows
         moves &= feature < s.shifts_y or spread >= LIVELY * s.usual_spread[feature]
     for feature in range(s.feature_count if is_usual else 0):
@@ -87,7 +90,7 @@ def _shared_by_neighbours(s: State, asked: int, errors: float) -> tuple[float, f
 
 
 def judge_shape(s: State) -> int:
-    """How the θ that is being tried fits: it MISSES if by more than the tolerance. Call `signals_move` first."""
+    """How the θ that is being tried fits: it MISSES beyond the tolerance. Call `signals_move` first."""
     count, errors, rows, lost = int(s.kept_count), 0.0, 0.0, 0.0
     measured = linearised = (0.0, 0.0, 0.0)
     for slot in range(count):
@@ -100,7 +103,9 @@ def judge_shape(s: State) -> int:
             measured = _with_value(measured, s.registers[s.measured_register], weight)
             linearised = _with_value(linearised, s.y[0], weight)
             errors += weight * s.kept_residual * s.kept_residual
-    response = measured[2] if measured[2] > ROUNDING * errors else linearised[2]  # or the equation is implicit
+    response = (
+        measured[2] if measured[2] > ROUNDING * errors else linearised[2]
+    )  # or the equation is implicit
     # A tracking estimate may fit each row in its time, and no one θ all of them.
     left = min(errors, noise_variance(s, 0) * rows) if s.kept_leak else errors
     s.responds_at_all = s.n == 1 or (response - errors) * (rows - s.n) > (EVIDENT + 2.0 * s.n) * errors

@@ -37,7 +37,9 @@ def is_glitch(s: State, residual: float) -> bool:
     if total(moves) > 0.0:
         step = 1.0 + 4.0 * rate
         median = s.raw_median * step if square > s.raw_median else s.raw_median / step
-        s.raw_median = min(max(median, 1e-4 * s.raw_variance), s.raw_variance) if s.raw_median else s.raw_variance
+        s.raw_median = (
+            min(max(median, 1e-4 * s.raw_variance), s.raw_variance) if s.raw_median else s.raw_variance
+        )
     return False
 
 

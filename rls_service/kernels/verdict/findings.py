@@ -112,6 +112,8 @@ def _blame(s: State) -> None:
         if s.simulates:
             quiet = where((s.findings == status.AT_REST) | (s.too_plain > 0.0), 1.0, quiet) * v.of_plant[t]
             refuted = v.zero + v.of_plant[t]
+        if s.own_findings:
+            refuted = most(refuted, v.unvaried[t])
         v.blamed[t] = where(s.verdict == MISFIT, refuted, quiet) * (1.0 - v.nuisance[t])
         shared += v.blamed[t] * v.level[t] * v.level[t] * v.variance[t]
     for t in range(s.tiles):
@@ -133,6 +135,9 @@ def pronounce(s: State, outdated: Value) -> Value:
         own = call(s.own_findings, s)
         refutations += 0.0 + (own & int(status.POOR_FIT))
         doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE + status.TOO_VAGUE))
+        refutations += where(
+            refutations > 0.0, 0.0 + (own & int(status.NOISY_DERIVATIVE)), 0.0
+        )  # the likely cause
 
     unexplained = inverted(confirmed) & (doubts + refutations == 0.0)
     just_changed = (s.findings == status.CHANGED) & (s.span < s.shortest)

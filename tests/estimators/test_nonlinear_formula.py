@@ -1,0 +1,135 @@
+"""Recursive Gauss-Newton: certified answers, poor starts, and plants that rest, jump and drift."""
+
+import numpy as np
+import pytest
+import scipy.io
+from numpy.testing import assert_allclose
+from scipy.optimize import curve_fit
+
+from perf.formulas import CURVES, NIST, live, nist_errors
+from rls_service import Formula
+from tests.estimators.test_formula import codes
+from tests.public_data import public, require_data
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_nist_sets_of_lower_difficulty_are_met_from_both_starts(name):
+    require_data()
+    assert max(nist_errors(name, passes=5)) < 0.5
+
+
+@pytest.mark.parametrize(
+    ("formula", "within"),
+    [
+        ("x^2 + y^2 + z^2 = 2*(a*x + b*y + c*z) + r", 0.06),
+        ("(x-a)^2 + (y-b)^2 + (z-c)^2 = r^2", 0.5),
+        ("sqrt((x-a)^2 + (y-b)^2 + (z-c)^2) = r", 1.0),
+    ],
+)
+def test_the_magnetometer_gives_its_centre_in_one_pass(formula, within):
+    sphere = Formula(formula, ["a", "b", "c", "r"])
+    text = public("records/magnetometer.txt").read_text().replace(",", " ")
+    sphere.run(dict(zip("xyz", np.loadtxt(text.splitlines()).T, strict=True)))
+    assert_allclose(sphere.theta[:3], [39.6, -89.9, 582.7], atol=within)
+
+
+@pytest.mark.parametrize("bandwidth", [0.1, 0.2])
+def test_a_real_cell_is_mostly_ok_and_then_physically_possible(bandwidth):
+    record = scipy.io.loadmat(public("records/battery_us06.mat"), simplify_cells=True)["meas"]
+    formula, names = "V = ocv + (R0 + R1)*I + tau*(R0*d(I) - d(V))", ["ocv", "R0", "R1", "tau"]
+    cell, confirmed = Formula(formula, names, sample_time=0.1, bandwidth=bandwidth, forgetting=0.9995), []
+    for volts, amps in zip(record["Voltage"], record["Current"], strict=True):
+        cell.update({"V": volts, "I": amps})
+        if cell.status == "ok":
+            confirmed.append(cell.theta)
+    assert len(confirmed) > 0.7 * len(record["Voltage"])
+    assert (np.min(confirmed, axis=0) > [3.2, 0.015, 0.003, 0.1]).all()
+    assert (np.max(confirmed, axis=0) < [4.2, 0.05, 0.05, 60]).all()
+
+
+@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize("rows", [300, 5000])
+def test_it_is_the_batch_fit_to_within_its_standard_error(name, rows):
+    formula, curve, truth, span = CURVES[name]
+    rng = np.random.default_rng(0)
+    x = rng.uniform(*span, rows)
+    y = curve(x, *truth) + rng.normal(0, 0.1 * curve(x, *truth).std(), rows)
+    batch, covariance = curve_fit(curve, x, y, truth)
+    estimator = Formula(formula, list("abc")[: len(truth)], theta0=np.multiply(truth, 0.8))
+    estimator.run({"x": x, "y": y})
+    assert (abs(estimator.theta - batch) < np.sqrt(covariance.diagonal())).all()
+    assert_allclose(estimator.stderr, np.sqrt(covariance.diagonal()), rtol=0.5)
+
+
+@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize(
+    ("life", "forgetting"),
+    [
+        ("poor start", 1.0),
+        ("poor start", 0.995),
+        ("rest", 0.99),
+        ("start at rest", 1.0),
+        ("start at rest", 0.99),
+    ],
+)
+def test_it_ends_right_and_never_misleads(name, life, forgetting):
+    for seed in range(4):
+        outcome = live(name, life, forgetting, seed)
+        assert (outcome.misleading, outcome.wrong, outcome.lost) == (0, False, False)
+        assert outcome.ok > 0.3
+
+
+@pytest.mark.parametrize("name", CURVES)
+@pytest.mark.parametrize(("life", "forgetting"), [("jump", 0.99), ("jump", "auto"), ("glitches", 0.99)])
+def test_it_recovers_from_an_upset(name, life, forgetting):
+    for seed in range(4):
+        outcome = live(name, life, forgetting, seed)
+        assert not outcome.wrong
+        assert outcome.misleading < 0.05
+
+
+def test_a_start_in_the_wrong_valley_is_never_ok():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 3000)
+    wave = Formula("y = a*sin(w*x) + b*x", ["a", "w", "b"], theta0=[1, 0.5, 0])
+    wave.run({"x": x, "y": np.sin(40 * x) + x / 2 + rng.normal(0, 0.01, 3000)})
+    assert codes(wave) == ["poor_fit"]
+    wave.set_theta([1, 39.9, 0])
+    wave.run({"x": x, "y": np.sin(40 * x) + x / 2 + rng.normal(0, 0.01, 3000)})
+    assert_allclose(wave.theta, [1, 40, 0.5], rtol=0.01)
+    assert wave.status == "ok"
+
+
+def test_a_start_outside_the_domain_is_left():
+    x = np.random.default_rng(0).uniform(0, 1, 1000)
+    curve = Formula("y = a*log(b - 2*x - 1)", ["a", "b"])
+    curve.run({"x": x, "y": 2 * np.log(4 - 2 * x)})
+    assert_allclose(curve.theta, [2, 5], rtol=1e-3)
+
+
+def test_parameters_that_only_appear_as_a_product_are_never_ok():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=2000)
+    line = Formula("y = a*b*x", ["a", "b"])
+    line.run({"x": x, "y": 6 * x + rng.normal(0, 0.1, 2000)})
+    assert line.status != "ok"
+    assert line.trusted is None
+    assert line.theta.prod() == pytest.approx(6, rel=0.01)
+
+
+def test_the_rate_of_a_term_that_is_absent_is_not_confirmed():
+    rng = np.random.default_rng(0)
+    x, z = rng.uniform(0, 5, (2, 3000))
+    curve = Formula("y = c*z + a*exp(-b*x)", ["a", "b", "c"])
+    curve.run({"x": x, "z": z, "y": 2 * z + rng.normal(0, 0.1, 3000)})
+    assert curve.status != "ok"
+
+
+def test_a_prediction_is_the_formula_at_theta():
+    x = np.linspace(0, 5, 200)
+    decay = Formula("y = a*exp(-b*x)", ["a", "b"])
+    decay.run({"x": x, "y": 3 * np.exp(-0.7 * x) + np.random.default_rng(0).normal(0, 0.01, 200)})
+    value = decay.predict({"x": [0.0, 2.0]})
+    assert_allclose(value, decay.theta[0] * np.exp(-decay.theta[1] * np.array([0, 2])))
+    low, high = decay.prediction_interval({"x": 2.0})
+    assert high - low == pytest.approx(2 * 1.96 * 0.01, rel=0.15)
