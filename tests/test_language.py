@@ -112,8 +112,7 @@ def test_any_text_is_read_or_refused_in_words(pieces):
         assert told
 
 
-def test_a_formula_that_swells_as_its_derivatives_are_written_out_is_refused():
-    inner = "+".join(f"x{i}*z{i}" for i in range(100))
-    lags = "+".join(f"d({inner})[-{i}]" for i in (1, 5))
-    with pytest.raises(ValueError, match="5,000 operations"):
-        spec(f"y = a*d(d(d({lags})))", sample_time=1.0)
+def test_too_many_signals_are_refused():
+    groups = ("+".join(f"x{group}{index}" for index in range(50)) for group in range(6))
+    with pytest.raises(ValueError, match="the limits are 256 signals and 5,000 operations"):
+        spec(f"y = a*({')*('.join(groups)})")
