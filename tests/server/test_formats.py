@@ -89,6 +89,8 @@ def test_the_folder_left_by_a_crash_after_that_conversation(start_server, connec
     [
         (journal.Gap("m"), b"\x92\xa3gap\xa1m"),
         (journal.Seen("m", "p", 1), b"\x94\xa4seen\xa1m\xa1p\x01"),
+        (journal.Part("m", 2, b"D"), b"\x94\xa4part\xa1m\x02\xc4\x01D"),
+        (journal.Joined("m", 3, "p", 1), b"\x95\xa6joined\xa1m\x03\xa1p\x01"),
         (
             journal.BlockState(name="m", snapshot=b"S", t=None, producer="p", seq=1),
             b"\x96\xa5state\xa1m\xc4\x01S\xc0\xa1p\x01",
