@@ -199,7 +199,7 @@ class InterpretedCells:
 
     def _cells(self, index: Any) -> Any:
         indices, span, shape = index if isinstance(index, tuple) else (index,), self.form.span, self.shape
-        if self.field.name == "U" and len(indices) == 2:
+        if self.field.shape == ("triangle",) and len(indices) == 2:
             padded, tile = self.layout.settings["padded"], self.form.tile
             inside = min(indices) >= 0 and indices[1] < padded and indices[0] // tile <= indices[1] // tile
             first = self.layout.u_index(*indices)

@@ -90,7 +90,7 @@ class Layout:
     def cells(self, name: str) -> NDArray[np.intp]:
         """A field's cells in its own shape, without padding. For U, those above the diagonal, by rows."""
         item, n = FIELDS[name], self.settings["n"]
-        if name == "U":
+        if item.shape == ("triangle",):
             return self.offsets[name] + self.u_index(*np.triu_indices(n if self.recipe.factored else 0, 1))
         shape = self.stored_shape(item)
         cells = self.offsets[name] + np.arange(math.prod(shape)).reshape(shape)

@@ -118,16 +118,24 @@ class Program:
         """Run one of the recipe's commands on one estimator."""
         self.bound_command(stage, handle, member)()
 
-    def bound_command(self, stage: Stage, handle: Any, member: int) -> Callable[[], int]:
+    def bound_command(
+        self, stage: Stage, handle: Any, member: int, results: NDArray[np.float64] = _NOTHING
+    ) -> Callable[[], int]:
         """`command` with the look-ups done, for one that a control loop calls."""
         return partial(
-            self._dispatch, handle, jit.load(stage, self._any_size).address, member, member + 1, _NOTHING, 0
+            self._dispatch, handle, jit.load(stage, self._any_size).address, member, member + 1, results, 0
         )
 
-    def ask(self, stage: Stage, handle: Any, results: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Run a command on every estimator, each filling its own row of `results`."""
+    def ask(
+        self, stage: Stage, handle: Any, results: NDArray[np.float64], members: Any = None
+    ) -> NDArray[np.float64]:
+        """Run a command on every estimator, or on `members`, each filling its own row of `results`."""
         address = jit.load(stage, self._any_size).address
-        self._dispatch(handle, address, 0, len(results), results, results[0].size)
+        if members is None:
+            self._dispatch(handle, address, 0, len(results), results, results[0].size)
+        else:
+            for member, row in zip(members.tolist(), results, strict=True):
+                self._dispatch(handle, address, member, member + 1, row, 0)
         return results
 
     @cached_property

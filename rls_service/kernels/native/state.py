@@ -122,7 +122,7 @@ def _element_type(form: Form, field: Field) -> Any:
 def _cell_index(builder: Any, form: Form, value: Any, field: Field, indices: list[Any]) -> Any:
     if not indices:
         return INT64(0)
-    if field.name == "U" and len(indices) == 2:
+    if field.shape == ("triangle",) and len(indices) == 2:
         # Squares are stored column of squares by column of squares, each square by columns.
         tile = INT64(form.tile)
         (row, i), (column, j) = ((builder.udiv(x, tile), builder.urem(x, tile)) for x in indices)
