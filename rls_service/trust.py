@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from rls_service.arrays import Array
+from rls_service.quantities import Derived
 
 if TYPE_CHECKING:
     from rls_service.model import Model
@@ -74,6 +75,7 @@ class Trusted:
     theta: Array
     stderr: Array
     k: Any
+    derived: Derived
     _model: Callable[[Array], "Model"] | None = field(default=None, repr=False)
 
     def model(self) -> "Model":

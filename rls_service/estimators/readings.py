@@ -1,5 +1,6 @@
 """Reading an estimator: θ, its uncertainty, the verdict and the counters."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +9,13 @@ import numpy as np
 from ..arrays import Array, by_name
 from ..kernels.native.memory import Memory
 from ..packing import labelled, plain
+from ..quantities import Derived
 from ..spec import Spec
 from ..status import FROZEN, STATUS_NAMES, STATUSES, UNEXCITED, Status
 from ..trust import Trusted
 from . import verdict
 from .recipes import Method, uncertainty
+from .recipes.derived import plain_derived, read_derived, reader
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -42,6 +45,7 @@ class Readings:
     _cells: "memoryview[float]"
     _offsets: dict[str, int]
     _assured: tuple[Any, tuple[Any, Any], Any] = (None, (None, None), None)
+    _read_derived: Callable[[], Derived] | None = None
 
     samples = _counter("samples", "How many samples were taken: k.")
     rejected = _counter("rejected", "How many were missing: they held NaN or infinity, or would overflow.")
@@ -116,6 +120,14 @@ class Readings:
         return self._public(self._stderr())
 
     @property
+    def derived(self) -> Derived:
+        """(value, stderr) by name: the spec's `derived`, and a dynamic model's gain and times."""
+        read = self._read_derived
+        if read is None:
+            read = self._read_derived = reader(self._method, self._memory)
+        return read()
+
+    @property
     def noise_variance(self) -> Any:
         """σ² of a sample of weight 1. NaN until there are more samples than parameters."""
         return self._public(self._method.noise_variance(self._memory))
@@ -178,9 +190,11 @@ class Readings:
         if not k.any():
             return None
         model = partial(_no_bank_model if method.lead else method.model, noise_variance=np.nan)
-        return Trusted(
-            self._public(theta), self._public(stderr), k.astype(int) if method.lead else int(k[0]), model
+        samples, derived = (
+            k.astype(int) if method.lead else int(k[0]),
+            read_derived(method, self._memory, True),
         )
+        return Trusted(self._public(theta), self._public(stderr), samples, derived, model)
 
     @property
     def unexcited(self) -> Any:
@@ -282,7 +296,12 @@ class Readings:
         k, theta, status, changes, resets = self.brief(binary, bulk=bulk)
         description = {"k": k, "theta": theta, "status": status, "changes": changes, "resets": resets}
         description["stderr"] = plain(self.stderr, binary, bulk)
-        description["trusted"], reasons = self.assurance(binary, bulk=bulk)
+        description["derived"] = plain_derived(self.derived, binary, bulk)
+        trusted, reasons = self.assurance(binary, bulk=bulk)
+        if trusted and "derived" not in trusted and description["derived"]:
+            quantities = read_derived(self._method, self._memory, True)
+            trusted = trusted | {"derived": plain_derived(quantities, binary, bulk)}
+        description["trusted"] = trusted
         description["reasons"] = reasons or []
         description |= {"names": list(self.names), "unexcited": self._unexcited(bulk)}
         for name in _DESCRIBED:

@@ -11,6 +11,8 @@ from ..packing import plain
 from ..status import CODES
 from ..trust import Reason, spread_reasons
 from .recipes import Method
+from .recipes.costs import replies_derive
+from .recipes.derived import plain_derived, read_derived
 
 _BLAMING = ("at_rest", "quiet", "no_variation", "systematic_error", "noisy_derivative")
 _FROZEN = (Reason("frozen"),)
@@ -34,11 +36,14 @@ def plain_trusted(
     if not k.any():
         return None
     shape = (*(k.shape if method.lead else ()), *method.spec.theta_shape)
-    return {
+    trusted = {
         "k": plain(k.astype(int), False, bulk) if method.lead else int(k[0]),
         "theta": plain(theta.reshape(shape), binary, bulk),
         "stderr": plain(stderr.reshape(shape), binary, bulk),
     }
+    if method.quantities.expressions and replies_derive(method.spec):
+        trusted["derived"] = plain_derived(read_derived(method, memory, True, members), binary, bulk)
+    return trusted
 
 
 def kinds_of(flags: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rls_service.quantities import Derived
 from rls_service.status import Status
 from rls_service.trust import Reason, Trusted, spread_reasons
 
@@ -38,7 +39,8 @@ class Estimate:
             return None
         shape, k = (self._message.get("shapes") or {}).get("theta", -1), plain["k"]
         theta, stderr = _array(plain["theta"], shape), _array(plain["stderr"], shape)
-        return Trusted(theta, stderr, k if type(k) is int else np.array(k), self._model_maker())
+        derived = _derived(plain.get("derived"), theta.shape[:-1])
+        return Trusted(theta, stderr, k if type(k) is int else np.array(k), derived, self._model_maker())
 
     @property
     def reasons(self) -> Any:
@@ -78,6 +80,11 @@ class Description(Estimate):
     def parameters(self) -> dict[str, Any]:
         """θ by name."""
         return dict(zip(self.names, np.moveaxis(self.theta, -1, 0).tolist(), strict=True))
+
+    @property
+    def derived(self) -> Derived:
+        """(value, stderr) by name: the spec's `derived`, and a dynamic model's gain and times."""
+        return _derived(self.fields.get("derived"), self.theta.shape[:-1])
 
     def _model_maker(self) -> Any:
         from rls_service.spec import parse_spec
@@ -126,6 +133,13 @@ def _values(reply: dict[str, Any]) -> tuple[int, Any, Any, Any, Any, Any, Any, A
         innovations,
         get("members"),
     )
+
+
+def _derived(plain: dict[str, Any] | None, shape: tuple[int, ...]) -> Derived:
+    pairs = plain or {}
+    if shape:
+        pairs = {name: [_array(each, shape) for each in pair] for name, pair in pairs.items()}
+    return Derived.of(pairs)
 
 
 def _array(value: Any, shape: Any) -> NDArray[np.float64]:

@@ -9,7 +9,9 @@ import numpy as np
 
 from ..arrays import Array, numbers, shaped
 from ..checks import positive, whole_number
+from ..language.derived import checked_definitions
 from ..language.parsing import listed, suggestion
+from .derived import Quantities, shared_quantities
 
 MAX_PARAMETERS = 4096
 MAX_OUTPUTS = 256
@@ -50,6 +52,7 @@ class Spec(
     reset_below_trace: float | None = None
     reset_on_change: bool = False
     names: tuple[str, ...] | None = None
+    derived: Any = None  # given as a map of names to expressions, and kept as pairs
     count: int | None = None
 
     input_field: ClassVar[str] = "phi"
@@ -91,7 +94,15 @@ class Spec(
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values that `parse_spec` takes, with the defaults left out."""
-        return dict(msgspec.msgpack.decode(msgspec.msgpack.encode(self)))
+        options = dict(msgspec.msgpack.decode(msgspec.msgpack.encode(self)))
+        return options | {"derived": dict(self.derived)} if self.derived else options
+
+    def quantities(self) -> Quantities:
+        """Those of `derived`, and a dynamic model's own."""
+        defaults = self.default_names() if self.derived else ()
+        names = self.names if self.derived and self.names else defaults
+        structure, sample_time = (getattr(self, name, None) for name in ("structure", "sample_time"))
+        return shared_quantities(self.derived or (), names, defaults, structure, sample_time)
 
     def chosen(self, options: Iterable[str]) -> list[str]:
         """Those of `options` that differ from their defaults."""
@@ -118,6 +129,9 @@ class Spec(
             check_names("names", self.names, self.parameters)
         self._check_arrays()
         self._check_combination()
+        if self.derived is not None:
+            msgspec.structs.force_setattr(self, "derived", checked_definitions(self.derived) or None)
+            self.quantities()
 
     def _check_arrays(self) -> None:
         for name in ("lower", "upper", "theta0"):

@@ -15,6 +15,11 @@ class Costs(NamedTuple):
     description: float  # `describe`, the covariance or a snapshot
 
 
+def replies_derive(spec: Spec) -> bool:
+    """Whether `trusted` has derived quantities in every reply. A bank's built-ins would double its cost."""
+    return spec.count is None or spec.derived is not None
+
+
 def costs_of(spec: Spec, layout: Layout) -> Costs:
     n, count, values = spec.parameters, spec.count or 1, spec.parameters * spec.output_count
     factored = layout.recipe.factored
@@ -24,5 +29,10 @@ def costs_of(spec: Spec, layout: Layout) -> Costs:
     row = update * (2 if spec.window else 1) + passes * (spec.drift is not None)
     refit = update * (spec.window or 0)
     estimate = 100e-9 + 20e-9 * values + passes
-    description = estimate + 2e-6 + 30e-9 * n * values + 10e-9 * layout.state_size
+    quantities = layout.settings.get("quantity_count", 0) * spec.output_count
+    deriving = 4e-9 * len(layout.recipe.tape.instructions) * spec.output_count * bool(quantities)
+    deriving += quantities * (100e-9 + 1e-9 * n * (n + layout.settings.get("mixing_rows", 0)))
+    # Finding which of them are undetermined takes longer than their errors do.
+    description = estimate + 2e-6 + 30e-9 * n * values + 10e-9 * layout.state_size + 10 * deriving
+    estimate += deriving * replies_derive(spec)
     return Costs(count * row, count * (row + 1e-6 + passes + refit), count * estimate, count * description)

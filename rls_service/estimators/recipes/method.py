@@ -21,7 +21,7 @@ from ...kernels.verdict.uncertainty import report_widening
 from ...snapshot import StoredSection
 from ...spec import Spec
 from ...status import OK, TOO_FEW, WARMING_UP
-from . import tracking, uncertainty
+from . import derived, tracking, uncertainty
 from .costs import Costs, costs_of
 
 if TYPE_CHECKING:
@@ -46,6 +46,10 @@ class Method:
         settings = {"n": spec.parameters, "outputs": spec.output_count}
         recipe = Recipe(settings | {"given_size": spec.parameters, "given_is_phi": True})
         self.assemble(recipe)
+        self.quantities = spec.quantities()
+        if self.quantities.expressions:
+            derived.add_quantities(recipe, self.quantities)
+            self.add_mixing(recipe)
         if recipe.tape.starts:
             _add_tape(recipe)
         recipe.constants["tolerance"] = spec.tolerance
@@ -60,8 +64,8 @@ class Method:
         """For a bank of another size, with this one's layout, so that nothing has to be compiled."""
         other = copy.copy(self)
         other.spec, other.lead = msgspec.structs.replace(self.spec, count=count), (count,)
-        for derived in ("spec_dict", "sections", "costs"):
-            vars(other).pop(derived, None)
+        for cached in ("spec_dict", "sections", "costs"):
+            vars(other).pop(cached, None)
         return other
 
     def assemble(self, recipe: Recipe) -> None:
@@ -107,6 +111,9 @@ class Method:
     def covariance_root(self, memory: Memory) -> Array:
         """S with P = S·Sᵀ, apart from the directions that are still diffuse."""
         return uncertainty.finite_root(memory)
+
+    def add_mixing(self, recipe: Recipe) -> None:
+        """A method with a `covariance_root` of its own tells the kernels of derived quantities the same."""
 
     def undetermined(self, memory: Memory) -> NDArray[np.bool_]:
         return uncertainty.undetermined(memory)

@@ -9,6 +9,7 @@ from ...arrays import Array
 from ...kernels.dynamic import polynomials, prediction_error, prefilter, residuals, settling
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe, Stage
+from ...kernels.verdict import derived
 from ...spec.dynamic import ElsSpec, OeSpec, PredictionErrorSpec
 from . import tracking
 from .dynamic import DynamicMethod
@@ -148,6 +149,11 @@ class PredictionErrorMethod(ExtendedMethod, spec=PredictionErrorSpec):
         if self.layout.settings["centred"]:  # P is that of the offset about the origin
             root[:, -1] -= np.einsum("kj,kji->ki", self._levels(memory)[1], root)
         return root
+
+    def add_mixing(self, recipe: Recipe) -> None:
+        if recipe.settings["centred"]:
+            recipe.settings["mixing_rows"] = 1
+            recipe.called["find_mixing"] = (derived.mix_into_offset,)
 
     def regressors(self, memory: Memory, first: Any) -> Array:
         phi = super().regressors(memory, first)

@@ -12,6 +12,7 @@ from ...kernels.dynamic import polynomials
 from ...kernels.methods import compensation, instrumental, instruments
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe
+from ...kernels.verdict import derived
 from ...model.difference_equation import Factor
 from ...spec.dynamic import BclsSpec, CorlsSpec, PlantSpec
 from . import tracking, uncertainty
@@ -91,6 +92,10 @@ class InstrumentalMethod(DynamicMethod, spec=PlantSpec):
         """The sandwich (ZᵀΦ)⁻¹·ZᵀZ·(ΦᵀZ)⁻¹ is G·P·Gᵀ."""
         inverse = np.where(memory.read("singular")[:, None, None] > 0, 0.0, memory.read("reduced_inverse"))
         return inverse.transpose(0, 2, 1) @ uncertainty.finite_root(memory)
+
+    def add_mixing(self, recipe: Recipe) -> None:
+        recipe.settings["mixing_rows"] = self.spec.parameters
+        recipe.called["find_mixing"] = (derived.mix_by_instruments,)
 
     def undetermined(self, memory: Memory) -> NDArray[np.bool_]:
         return super().undetermined(memory) | (memory.read("singular")[:, None] > 0)

@@ -182,6 +182,13 @@ def widening(s: State, output: int, t: int) -> Value:
     return ratio * where((s.tiled.quiet_for[t] > 0.0) & (hushed > UPSET), least(hushed, 1e100), 1.0)
 
 
+@inline
+def variance_scale(s: State, output: int, t: int) -> Value:
+    """What turns a tile of P's diagonal into θ's variances."""
+    share = where(s.weight_sum > 0.0, most(s.weight_squares / s.weight_sum, 0.5), 1.0)
+    return noise_variance(s, output) * share * widening(s, output, t)
+
+
 def report_widening(s: State) -> int:
     """Leave each parameter's `widening` in s.given, output by output, and then its degrees of freedom."""
     find_variances(s)

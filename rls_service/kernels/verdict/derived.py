@@ -1,0 +1,118 @@
+"""Derived quantities and their standard errors, computed from the tape when they are asked for.
+
+With the gradient g, the variance is gᵀ·C·g. θ's covariance C is S·M·P·Mᵀ·S, where the diagonal S holds the
+noise and its widening, and M is the identity but for the last rows of some methods: their *mixing*.
+"""
+
+import math
+
+from ..formula.tape import prepare_registers, run
+from ..native.fields import constant, scratch, settings
+from ..native.jit import inline
+from ..native.state import State, call
+from .excitation import find_variances
+from .uncertainty import find_theta_variances, variance_scale
+
+settings("quantity_count", "quantity_ends", "slope_count", "quantities_start", "quantities_stop")
+settings("first_theta_register")
+constant("quantity_registers", "quantity_count", integer=True)
+constant("first_slopes", "quantity_ends", integer=True)  # where each quantity's start in the next two
+constant("slope_registers", "slope_count", integer=True)
+constant("slope_positions", "slope_count", integer=True)
+
+FIELDS = (
+    scratch("error_scales", "n"),  # S
+    scratch("scaled_slopes", "n"),  # S·g
+    scratch("mixed_slopes", "n"),  # Mᵀ·S·g
+)
+
+
+def mix_by_instruments(s: State) -> int:
+    """M is the G of methods/instrumental.py."""
+    for i in range(s.n):
+        for j in range(s.n):
+            s.mixing[i, j] = s.reduced_inverse[j, i]
+    return 0
+
+
+def mix_into_offset(s: State) -> int:
+    """`offset_variance` has just left M's last row in ψ."""
+    for j in range(s.n):
+        s.mixing[0, j] = s.psi[j] if s.origin_known else 1.0 * (j == s.n - 1)
+    return 0
+
+
+@inline
+def _load(s: State, output: int, trusted: bool) -> None:
+    for t in range(s.tiles):
+        scale = s.tiled.trusted_scales[output, t] if trusted else variance_scale(s, output, t)
+        s.tiled.error_scales[t] = scale
+    for j in range(s.n):
+        s.error_scales[j] = math.sqrt(s.error_scales[j]) if s.error_scales[j] >= 0.0 else math.nan
+        s.registers[s.first_theta_register + j] = (
+            s.trusted_theta[output, j] if trusted else s.theta[output, j]
+        )
+
+
+@inline
+def _mix_slopes(s: State, quantity: int, trusted: bool) -> None:
+    unmixed = s.n - s.mixing_rows
+    for j in range(s.n):
+        s.scaled_slopes[j] = 0.0
+    for slope in range(s.first_slopes[quantity], s.first_slopes[quantity + 1]):
+        j = s.slope_positions[slope]
+        s.scaled_slopes[j] = s.registers[s.slope_registers[slope]] * s.error_scales[j]
+    for j in range(s.n):
+        mixed = s.scaled_slopes[j] if j < unmixed else 0.0
+        for row in range(s.mixing_rows):
+            mixed += s.scaled_slopes[unmixed + row] * (
+                s.trusted_mixing[row, j] if trusted else s.mixing[row, j]
+            )
+        s.mixed_slopes[j] = mixed
+
+
+@inline
+def _variance(s: State, trusted: bool) -> float:
+    """hᵀ·U·diag(d)·Uᵀ·h, for the mixed slopes h."""
+    variance = 0.0
+    for j in range(s.n):
+        along = s.mixed_slopes[j]
+        for i in range(j):
+            along += s.mixed_slopes[i] * (s.trusted_U[i, j] if trusted else s.U[i, j])
+        variance += along * along * (s.trusted_d[j] if trusted else s.d[j])
+    return variance
+
+
+@inline
+def _stderr(s: State, quantity: int, trusted: bool) -> float:
+    if s.first_slopes[quantity] == s.first_slopes[quantity + 1]:
+        return 0.0
+    if not s.triangle:
+        return math.nan
+    _mix_slopes(s, quantity, trusted)
+    return math.sqrt(_variance(s, trusted))
+
+
+def report_quantities(s: State) -> int:
+    """s.given[0] asks for those of the trusted estimate. Each value and its error follow, output by output.
+
+    Directions that are still diffuse count for nothing here.
+    """
+    trusted = s.given[0] > 0.0
+    if not trusted:
+        if s.noisy_lags or s.find_mixing:  # for others, the widening needs no variances
+            find_variances(s)
+            find_theta_variances(s)
+        if s.find_mixing:
+            call(s.find_mixing, s)
+    prepare_registers(s)
+    for output in range(s.outputs):
+        _load(s, output, trusted)
+        run(s, s.quantities_start, s.quantities_stop)
+        for quantity in range(s.quantity_count):
+            value = s.registers[s.quantity_registers[quantity]]
+            exists = abs(value) < math.inf and not (trusted and s.trusted_samples == 0.0)
+            place = 1 + 2 * (output * s.quantity_count + quantity)
+            s.given[place] = value if exists else math.nan
+            s.given[place + 1] = _stderr(s, quantity, trusted) if exists else math.nan
+    return 0
