@@ -14,7 +14,9 @@ from numpy.typing import ArrayLike
 
 from rls_service.arrays import numbers
 from rls_service.checks import positive, whole_number
+from rls_service.model.continuous import ContinuousModel, split_delay, undo_hold
 from rls_service.model.difference_equation import DifferenceEquation, Factor, Product, divide
+from rls_service.model.systems import System, control_system
 
 FORMAT = 1
 _ARRAYS = ("A", "B", "C", "D", "F", "offset")
@@ -209,20 +211,27 @@ class Model:
 
     def to_control(self) -> Any:
         """A python-control `TransferFunction` from u to y, or a `StateSpace` for several channels."""
-        try:
-            import control
-        except ImportError as error:
-            raise ImportError(
-                "to_control needs python-control: pip install 'rls-service[control]'"
-            ) from error
-        system = self._system()
-        return (control.tf if len(system) == 2 else control.ss)(*system, self.sample_time or True)
+        return control_system(self._system(), self.sample_time or True)
 
     def to_scipy(self) -> Any:
         """A `scipy.signal.dlti` from u to y: a transfer function, or state space for several channels."""
         from scipy.signal import dlti
 
         return dlti(*self._system(), dt=self.sample_time or True)
+
+    def to_continuous(self) -> ContinuousModel:
+        """The plant from u to y that gives this model behind a zero-order hold, and its dead time."""
+        self._require_transfer_function()
+        if self.sample_time is None:
+            raise ValueError("continuous time needs a sample_time: give it to the estimator or the model")
+        a = self._a[: _degree(self._a) + 1]
+        orders = [len(a) - 1 + _degree(f) for f in self._f.T]
+        delays, rests = zip(*map(split_delay, np.moveaxis(self._b, 2, 0), orders), strict=True)
+        b = np.stack([_padded(rest, max(orders) + 1) for rest in rests], axis=2)
+        denominator, numerator = Model(a, b, F=self._f)._fraction("transfer function")
+        length = len(a) + sum(map(_degree, self._f.T))  # what follows is padding
+        discrete = _observer_form(numerator[:length], denominator[:length])
+        return undo_hold(discrete, list(delays), self.sample_time)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON or MessagePack, which `from_dict` takes."""
@@ -277,16 +286,18 @@ class Model:
         roots = [np.roots(np.trim_zeros(f, "b")) for f in self._f.T]
         return np.concatenate([np.linalg.eigvals(_companion(self._a)), *roots]).astype(complex)
 
-    def _system(self) -> tuple[np.ndarray, ...]:
+    def _system(self) -> System:
         """(numerator, denominator) in z for one channel, otherwise the observer form (A, B, C, D)."""
+        self._require_transfer_function()
         denominator, numerator = self._fraction("transfer function")
-        if not self.inputs:
-            raise ValueError("this model has no input: convert model.noise_model() instead")
         if (self.outputs, self.inputs) == (1, 1):
             return numerator.ravel()[np.argmax(numerator != 0) :].copy(), denominator.ravel()
-        transition = _companion(denominator)
-        drive = (numerator[1:] - denominator[1:] @ numerator[0]).reshape(-1, self.inputs)
-        return transition, drive, np.eye(self.outputs, len(transition)), numerator[0]
+        return _observer_form(numerator, denominator)
+
+    def _require_transfer_function(self) -> None:
+        self._require_linear("transfer function")
+        if not self.inputs:
+            raise ValueError("this model has no input: convert model.noise_model() instead")
 
     def _require_linear(self, wanted: str) -> None:
         if self.products:
@@ -372,6 +383,18 @@ def _times(scalar: np.ndarray, polynomial: np.ndarray) -> np.ndarray:
     for lag, coefficient in enumerate(scalar):
         out[lag : lag + len(polynomial)] += coefficient * polynomial
     return out
+
+
+def _degree(polynomial: np.ndarray) -> int:
+    """That of one which starts with 1."""
+    return int(np.nonzero(polynomial)[0].max())
+
+
+def _observer_form(numerator: np.ndarray, denominator: np.ndarray) -> System:
+    _, outputs, inputs = numerator.shape
+    transition = _companion(denominator)
+    drive = (numerator[1:] - denominator[1:] @ numerator[0]).reshape(-1, inputs)
+    return transition, drive, np.eye(outputs, len(transition)), numerator[0]
 
 
 def _companion(polynomial: np.ndarray) -> np.ndarray:
