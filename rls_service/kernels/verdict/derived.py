@@ -48,7 +48,8 @@ def _load(s: State, output: int, trusted: bool) -> None:
         scale = s.tiled.trusted_scales[output, t] if trusted else variance_scale(s, output, t)
         s.tiled.error_scales[t] = scale
     for j in range(s.n):
-        s.error_scales[j] = math.sqrt(s.error_scales[j]) if s.error_scales[j] >= 0.0 else math.nan
+        is_known = 0.0 <= s.error_scales[j] < math.inf  # not before a sample is left over for the noise
+        s.error_scales[j] = math.sqrt(s.error_scales[j]) if is_known else math.nan
         s.registers[s.first_theta_register + j] = (
             s.trusted_theta[output, j] if trusted else s.theta[output, j]
         )
