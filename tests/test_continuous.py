@@ -33,7 +33,8 @@ def test_a_sampled_plant_comes_back(name, interval, delay):
     numerator, denominator = PLANTS[name]
     plant = sampled(numerator, denominator, interval, delay).to_continuous()
     found = plant.to_scipy()
-    assert found.dt is None and plant.dead_time == pytest.approx(delay * interval)
+    assert found.dt is None
+    assert plant.dead_time == pytest.approx(delay * interval)
     assert_allclose(found.den, denominator, atol=1e-7)
     assert_allclose(np.polysub(found.num, numerator), 0, atol=1e-7)
     assert_allclose(np.poly(plant.poles).real, denominator, atol=1e-7)

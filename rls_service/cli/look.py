@@ -109,6 +109,23 @@ def _statuses(status: Any) -> list[str]:
     return [status] if isinstance(status, str) else status
 
 
+def _derived_rows(estimate: "Description", outputs: list[str]) -> list[list[str]]:
+    """A row of headings, then each quantity of each of the first `outputs`, of all members in turn."""
+    import numpy as np
+
+    sources = {"estimate": estimate.derived}
+    if (trusted := estimate.trusted) is not None:
+        sources["trusted"] = trusted.derived
+    rows = [["derived", *(heading for source in sources for heading in (source, "std. error"))]]
+    for place, output in enumerate(outputs):
+        for name in estimate.derived:
+            rows.append([f"{output}: {name}" if len(outputs) > 1 else name])
+            for source in sources.values():
+                value, stderr = (np.ravel(each)[place] for each in source[name])
+                rows[-1] += ["none", ""] if np.isnan(value) else [f"{value:.7g}", f"{stderr:.3g}"]
+    return rows
+
+
 def _described(estimate: "Description") -> list[str]:
     import numpy as np
 
@@ -127,6 +144,8 @@ def _described(estimate: "Description") -> list[str]:
     lines = [f"{estimate.name} is {status_text(estimate.status).plain} at k = {estimate.k:,}."]
     lines += [*(reason["message"] for reason in estimate.fields["reasons"][:_REASONS_SHOWN]), ""]
     lines += aligned(parameter_rows({"theta": theta, "stderr": stderr, "names": names, "y": outputs}))
+    if estimate.derived:
+        lines += ["", *aligned(_derived_rows(estimate, outputs))]
     if members and members > _MEMBERS_SHOWN:
         lines.append(f"... and {members - _MEMBERS_SHOWN:,} more members, which --json shows")
     facts = {"spec": " ".join(f"{option}={value}" for option, value in spec.items())}

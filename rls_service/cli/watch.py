@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 import sys
 import time
 from typing import TYPE_CHECKING, Annotated, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from .connection import Connection, Publish
-from .display import print_json, say, status_text
+from .display import print_json, printable, say, status_text
 from .options import option
 
 if TYPE_CHECKING:
@@ -53,7 +54,10 @@ def watch(
 
 def _line(estimate: "Published") -> dict[str, Any]:
     rare = {field: value for field in _RARE_FIELDS if (value := getattr(estimate, field)) is not None}
-    return {field: getattr(estimate, field) for field in _FIELDS} | {f: v for f, v in rare.items() if len(v)}
+    line = {field: getattr(estimate, field) for field in _FIELDS} | {f: v for f, v in rare.items() if len(v)}
+    if (trusted := estimate.trusted) is not None and trusted.derived:
+        line["trusted"] = {"k": trusted.k, "derived": dict(trusted.derived)}
+    return line
 
 
 def _show_live(subscriber: "Subscriber") -> None:
@@ -102,11 +106,16 @@ class Board:
         for heading in ("name", "k", "status", "heard", "event"):
             table.add_column(heading, justify="right" if heading in ("k", "heard") else "left", no_wrap=True)
         table.add_column("theta", no_wrap=True, ratio=1)
+        derived = {name: _quantities(self._rows[name][0]) for name in shown}
+        if has_derived := any(derived.values()):
+            table.add_column("trusted", no_wrap=True, ratio=2)
         for name in shown:
             estimate, heard, event = self._rows[name]
             label = name + _members(estimate.members)
             cells = (label, f"{estimate.k:,}", status_text(estimate.status), f"{now - heard:.0f} s", event)
-            table.add_row(*(Text.assemble(cell) for cell in cells), _Numbers(estimate))
+            theta = [f"{value:7.4g}" for value in estimate.theta.ravel()[: width // 8]] or ["(see get)"]
+            numbers = [_Numbers(theta), _Numbers(derived[name])][: 1 + has_derived]
+            table.add_row(*(Text.assemble(cell) for cell in cells), *numbers)
         return table
 
 
@@ -117,17 +126,27 @@ def _members(members: list[int] | None) -> str:
     return f"[{','.join(map(str, members[:3]))}{',…' * (len(members) > 3)}]"
 
 
+def _quantities(estimate: "Published") -> list[str]:
+    """Those of the trusted estimate that exist. A bank's, or several outputs', would not fit a line."""
+    if estimate.theta.ndim > 1 or (trusted := estimate.trusted) is None:
+        return []
+    return [
+        f"{printable(name)}={value:.4g}" + f"±{stderr:.2g}" * (stderr > 0)
+        for name, (value, stderr) in trusted.derived.items()
+        if not math.isnan(value)
+    ]
+
+
 class _Numbers:
     """As many whole numbers as fit: a number cut short would read as another."""
 
-    def __init__(self, estimate: "Published") -> None:
-        self._theta = estimate.theta
+    def __init__(self, cells: list[str]) -> None:
+        self._cells = cells
 
     def __rich_console__(self, _: Any, options: Any) -> Any:
         from rich.text import Text
 
-        cells = [f"{value:7.4g}" for value in self._theta.ravel()[: options.max_width // 8]]
-        while cells and len(" ".join(cells)) >= options.max_width:
+        cells = self._cells.copy()
+        while cells and Text(" ".join(cells)).cell_len >= options.max_width:
             cells.pop()
-        more = "…" * (self._theta.size > len(cells))
-        yield Text(" ".join(cells) + more if self._theta.size else "(see get)")
+        yield Text(" ".join(cells) + "…" * (len(self._cells) > len(cells)))

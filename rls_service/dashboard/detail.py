@@ -6,6 +6,7 @@ import numpy as np
 
 from rls_service.dashboard.follower import PAGE, Follower, Part
 from rls_service.dashboard.trace import BUCKETS, Mark, Past
+from rls_service.quantities import Quantity
 from rls_service.report import figures
 from rls_service.spec import parse_spec
 
@@ -53,11 +54,26 @@ def detail(follower: Follower, part: Part, span: int, compared: int, now: float)
         },
         "notes": _notes(follower, span, now),
         "parameters": parameters,
+        "derived": _derived(follower, part),
         "innovations": _innovations(past),
         "marks": {mark.name: past.time[past.marks & mark > 0] for mark in Mark},
         "roots": _roots(follower, part),
         "bank": _bank(follower, part, compared) if follower.is_bank else None,
     }
+
+
+def _derived(follower: Follower, part: Part) -> list[dict[str, Any]]:
+    description, trusted = follower.description, follower.description.trusted
+    place = follower.place(part.member), part.output
+
+    def shown(quantity: Quantity) -> dict[str, Any]:
+        value, stderr = (np.reshape(each, (-1, follower.outputs))[place] for each in quantity)
+        return {"value": value, "margin": figures.Z_95 * stderr}
+
+    return [
+        {"name": name, **shown(quantity), "trusted": trusted and shown(trusted.derived[name])}
+        for name, quantity in description.derived.items()
+    ]
 
 
 def _page_label(names: list[str]) -> str:

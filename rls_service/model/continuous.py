@@ -62,7 +62,7 @@ def undo_hold(discrete: System, delays: list[int], sample_time: float) -> Contin
     poles = np.linalg.eigvals(transition).astype(complex)
     _check_poles(poles)
     rates, pushes = _logarithm(transition, drive)
-    system = (rates / sample_time, pushes / sample_time, output, direct)
+    system: System = (rates / sample_time, pushes / sample_time, output, direct)
     if direct.shape == (1, 1):
         system = _transfer_function(rates, pushes, output, direct, sample_time)
     dead_times = np.array(delays) * sample_time

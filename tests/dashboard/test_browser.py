@@ -18,7 +18,7 @@ def drawn(page, source, column):
 
 
 def test_a_visit_from_the_list_to_an_outage(server, client, start_dashboard):
-    client.create("motor", SPEC | {"names": MARKUP})
+    client.create("motor", SPEC | {"names": MARKUP, "derived": {MARKUP[0] + "!": f"0*`{MARKUP[2]}` + 7"}})
     client.run("motor", *regression(300))
     client.create("pack", SPEC | {"count": 4})
     client.freeze("pack", members=[2])
@@ -35,6 +35,8 @@ def test_a_visit_from_the_list_to_an_outage(server, client, start_dashboard):
 
         expect(page.locator("#rows a")).to_have_text(["motor", "pack", "plant"])
         expect(page.locator("#parameters .label:visible")).to_have_text(MARKUP)
+        expect(page.locator("#derived dt")).to_have_text([MARKUP[0] + "!"])
+        expect(page.locator("#derived dd")).to_have_text(["7.000", "trusted: 7.000"])
         expect(page.locator("#parameters canvas").first).to_be_visible()
         expect(page.locator("#stale")).to_contain_text("Stale")
         client.update("motor", [0, 0, 0], 42)
@@ -50,6 +52,7 @@ def test_a_visit_from_the_list_to_an_outage(server, client, start_dashboard):
         expect(page.locator("#rows a")).to_have_text(["plant"])
         page.click("#rows tr")
         expect(page.locator("#stability")).to_have_text("stable")
+        expect(page.locator("#derived dt")).to_have_text(["gain", "time_constant", "dead_time"])
         assert drawn(page, "roots", "real") == pytest.approx([0.9])
 
         page.goto(dashboard.url + "#name=pack")

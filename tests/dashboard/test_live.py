@@ -33,6 +33,19 @@ def test_parameters_come_by_name_with_their_bands(client, dashboard):
         assert each["range"][0] < each["value"] < each["range"][1]
 
 
+def test_derived_quantities_are_those_of_the_member_and_output_on_show(client, dashboard):
+    client.create("pack", {"n": 1, "outputs": 2, "count": 3, "derived": {"twice": "2*theta1"}})
+    rng = np.random.default_rng(0)
+    phi = rng.normal(size=(300, 3, 1))
+    client.run("pack", phi, phi * np.arange(1, 7).reshape(3, 2) + rng.normal(0, 0.01, (300, 3, 2)))
+    wanted = {"member": 2, "output": 1}
+    detail = dashboard.detail("pack", lambda detail: wanted.items() <= detail["part"].items(), **wanted)
+    (twice,) = detail["derived"]
+    assert twice["name"] == "twice"
+    assert [twice["value"], twice["trusted"]["value"]] == pytest.approx([12, 12], abs=0.01)
+    assert twice["margin"] == pytest.approx(2 * 1.96 * client.get("pack").stderr[2, 1, 0])
+
+
 @pytest.mark.parametrize("in_blocks", [True, False])
 def test_one_spike_among_many_samples_is_drawn(client, dashboard, in_blocks):
     client.create("motor", SPEC)

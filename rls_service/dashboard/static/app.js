@@ -2,7 +2,7 @@
 // Each answer is complete, so nothing piles up in a slow browser and nothing needs mending after an outage.
 
 import * as plots from "./plots.js";
-import { age, badge, byId, count, duration, fill, make, number, rate, write } from "./text.js";
+import { age, badge, byId, count, duration, fill, make, number, rate, withMargin, write } from "./text.js";
 
 const REFRESH_MS = 200;
 const PATIENCE_MS = 4000;
@@ -118,6 +118,20 @@ function showFacts(row, { facts, bank }) {
   });
 }
 
+function showDerived({ derived }) {
+  const text = ({ value, margin }) => {
+    if (value === null) return "none";
+    return margin === 0 ? number(value, 4) : withMargin(value, margin);
+  };
+  const newQuantity = () => make("div", "", make("dt"), make("dd"), make("dd", "trusted quiet"));
+  byId("derived").hidden = !derived.length;
+  fill(byId("derived"), derived, newQuantity, ({ children: [name, now, trusted] }, quantity) => {
+    write(name, quantity.name);
+    write(now, text(quantity));
+    write(trusted, `trusted: ${quantity.trusted ? text(quantity.trusted) : "none yet"}`);
+  });
+}
+
 function whyEmpty({ row, fault, fleet, silence }, name) {
   if (silence === null) return "";
   if (row) return fault ? `${name} can't be followed: ${fault}` : `Subscribing to ${name}…`;
@@ -138,6 +152,7 @@ function showEstimator(state, asked) {
   document.body.classList.toggle("stale-estimate", Boolean(trouble));
   fill(byId("notes"), detail.notes, () => make("p"), write);
   showFacts(row, detail);
+  showDerived(detail);
   showControls(detail);
   // With the server lost, the plots stay as they were instead of scrolling away.
   if ((paused || problem) && drawn === String(asked)) return;
