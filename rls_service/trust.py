@@ -36,6 +36,10 @@ _SENTENCES = {
         " If this lasts, track faster, or choose other orders or a method that suits the noise."
     ),
     "wrong_delay": "The errors follow an input at a lag that the model lacks. Check nk and nb.",
+    "uncertain_delay": (
+        "The data don't single out a delay up to max_delay."
+        " Use the trusted estimate, and move the input at irregular times or raise max_delay."
+    ),
     "noise_above_stated": "The errors are larger than the stated noise. Check the sensors, or state more.",
     "against_bound": "The data put {} well outside the bounds. Check the plant, or widen them.",
     "frozen": "The estimator is frozen. Resume it to learn again.",
