@@ -159,7 +159,11 @@ class Method:
         """What `update(None, y)` gives in place of the input that comes later."""
         raise TypeError(f"{self.spec.input_field} is missing")
 
-    def model(self, theta: Array, noise_variance: Any) -> "Model":
+    def delays(self, memory: Memory, trusted: bool = False) -> Any:
+        """Each input's nk, now or at the trusted estimate: (members, inputs)."""
+        return np.empty((memory.count, 0), int)
+
+    def model(self, theta: Array, noise_variance: Any, delays: Any = None) -> "Model":
         raise TypeError(f"the model {self.spec.model!r} is a regression, and has no transfer function")
 
     @functools.cached_property
