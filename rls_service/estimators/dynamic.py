@@ -72,6 +72,7 @@ class ARX(DynamicEstimator, model="arx"):
     """Estimates A(q)y(k) = B(q)u(k − nk) + offset + e(k). θ = [a, b, offset].
 
     `nb` and `nk` are lists for several inputs. `degree` above 1 adds products of the lags (NARX).
+    `nk="auto"` finds each input's delay, from 1 to `max_delay`, and follows it.
     """
 
     def __init__(self, na: int, nb: Any, nk: Any = 1, **options: Any) -> None:

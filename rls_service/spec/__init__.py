@@ -44,6 +44,8 @@ def parse_spec(description: Mapping[str, Any] | Spec) -> Spec:
         problem, _, field = str(error).partition(" - at `$.")
         if field == "forgetting`":
             problem = f'give a number such as 0.98, or "auto", not {options["forgetting"]!r}'
+        if field.startswith("nk"):
+            problem = f'give a whole number, one for each input, or "auto" for all, not {options["nk"]!r}'
         raise ValueError(f"{field.rstrip('`')}: {problem}" if field else problem) from None
 
 

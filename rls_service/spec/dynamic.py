@@ -12,7 +12,10 @@ from ..model.structure import Structure
 from .options import RESETS, Spec, check_given
 
 Orders = int | tuple[int, ...]  # one for all inputs, or one for each
+Delays = Orders | Literal["auto"]
 
+DEFAULT_MAX_DELAY, MAX_DELAY = 30, 256  # the largest nk that "auto" considers
+MAX_SEARCHED_PARAMETERS = 64
 MAX_PREFILTER = 1024  # coefficients
 MAX_CORRELATION_LAGS = 10_000
 
@@ -31,8 +34,25 @@ class DynamicSpec(Spec, frozen=True, kw_only=True):
     refused: ClassVar[dict[str, str]] = {}  # options that make no sense for the model, and why
 
     @property
+    def finds_delay(self) -> bool:
+        return getattr(self, "nk", None) == "auto"
+
+    @property
+    def longest_delay(self) -> int:
+        """The largest nk that "auto" considers."""
+        return getattr(self, "max_delay", None) or DEFAULT_MAX_DELAY
+
+    @property
     def structure(self) -> Structure:
-        return _structure(**{name: getattr(self, name) for name in _STRUCTURE if hasattr(self, name)})
+        """With nk="auto" it has the delay that the search starts from, which is 1."""
+        return self.structure_at(None)
+
+    def structure_at(self, delays: Any) -> Structure:
+        """The structure once nk="auto" has found these delays, one for each input. Any other nk stays."""
+        orders = {name: getattr(self, name) for name in _STRUCTURE if hasattr(self, name)}
+        if self.finds_delay:
+            orders["nk"] = 1 if delays is None else tuple(map(int, np.ravel(delays)))
+        return _structure(**orders)
 
     @property
     def parameters(self) -> int:
@@ -46,6 +66,8 @@ class DynamicSpec(Spec, frozen=True, kw_only=True):
         return self.structure.names
 
     def __post_init__(self) -> None:
+        if self.finds_delay and not isinstance(self, SearchingSpec):
+            raise ValueError(f'the model {self.model!r} needs a number for nk: only arx and fir take "auto"')
         for name in ("nb", "nk", "nf"):
             orders = getattr(self, name, None)
             if isinstance(orders, tuple) and len(orders) == self.structure.inputs == 1:
@@ -80,17 +102,37 @@ def _checked_prefilter(value: Any) -> Array:
     return np.array([np.pad(part / parts[1][0], (0, size - len(part))) for part in parts])
 
 
-class ArxSpec(DynamicSpec, frozen=True, kw_only=True, tag="arx"):
+class SearchingSpec(DynamicSpec, frozen=True, kw_only=True):
+    """A model that can find its own delay. A subclass declares `nk`, `max_delay`, `outputs` and `degree`."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.finds_delay:
+            self.refuse("a fixed nk", ["max_delay"], 'it limits the search of nk="auto"')
+            return
+        check_given(self, whole_number, "max_delay", 1, MAX_DELAY)
+        if not min(self.structure.nb, default=0):
+            raise ValueError('nk="auto" needs nb of at least 1 for every input')
+        whole_number('with nk="auto", the number of parameters', self.parameters, 1, MAX_SEARCHED_PARAMETERS)
+        self.refuse('nk="auto"', ["window"], "its samples hold the old delay; use forgetting")
+        self.refuse('nk="auto"', ["prefilter"], "the search fits the signals as they come; filter them first")
+        self.refuse('nk="auto"', ["outputs"], "each output has its own delay, so give each an estimator")
+        self.refuse('nk="auto"', ["degree"], "the search fits linear models")
+
+
+class ArxSpec(SearchingSpec, frozen=True, kw_only=True, tag="arx"):
     na: int
     nb: Orders
-    nk: Orders = 1
+    nk: Delays = 1
+    max_delay: int | None = None
     outputs: int = 1
     degree: int = 1
 
 
-class FirSpec(DynamicSpec, frozen=True, kw_only=True, tag="fir"):
+class FirSpec(SearchingSpec, frozen=True, kw_only=True, tag="fir"):
     nb: Orders
-    nk: Orders = 1
+    nk: Delays = 1
+    max_delay: int | None = None
     outputs: int = 1
     degree: int = 1
 
@@ -109,7 +151,7 @@ class ElsSpec(DynamicSpec, frozen=True, kw_only=True, tag="els"):
     na: int
     nb: Orders
     nc: int
-    nk: Orders = 1
+    nk: Delays = 1
     outputs: int = 1
     degree: int = 1
 
@@ -118,7 +160,7 @@ class ElsSpec(DynamicSpec, frozen=True, kw_only=True, tag="els"):
 
 class PredictionErrorSpec(DynamicSpec, frozen=True, kw_only=True):
     nb: Orders
-    nk: Orders = 1
+    nk: Delays = 1
 
     refused: ClassVar[dict[str, str]] = _NO_WINDOW
 
@@ -151,7 +193,7 @@ class PlantSpec(DynamicSpec, frozen=True, kw_only=True):
 
     na: int
     nb: Orders
-    nk: Orders = 1
+    nk: Delays = 1
 
     refused: ClassVar[dict[str, str]] = _NO_WINDOW | _NO_BOUNDS
 

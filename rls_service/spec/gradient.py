@@ -3,7 +3,7 @@
 from typing import Literal
 
 from ..checks import positive
-from .dynamic import DynamicSpec, Orders
+from .dynamic import Delays, DynamicSpec, Orders
 from .options import RESETS, check_given
 from .regression import RegressionSpec
 
@@ -33,7 +33,7 @@ class GradientSpec(RegressionSpec, frozen=True, kw_only=True, tag="gradient"):
 class GradientArxSpec(DynamicSpec, frozen=True, kw_only=True, tag="gradient_arx"):
     na: int
     nb: Orders
-    nk: Orders = 1
+    nk: Delays = 1
     outputs: int = 1
     degree: int = 1
     rule: Rule = "normalised"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...arrays import Array, shaped
 from ...kernels.core.fields import TIME_OPTIONAL
-from ...kernels.dynamic import lags, observing, polynomials, prefilter
+from ...kernels.dynamic import delay_search, lags, observing, polynomials, prefilter
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe, Stage
 from ...kernels.native.simd import TILE
@@ -18,26 +18,34 @@ from ...model import Model
 from ...model.difference_equation import Factor
 from ...spec.dynamic import DynamicSpec
 from . import tracking
+from .costs import Costs, costs_of
+from .delay import add_search, oldest_lag, with_search
 from .method import Method
-
-_TESTED_BEYOND = 8  # lags of an input, on either side of those in the model
 
 
 class DynamicMethod(Method, spec=DynamicSpec):
     spec: DynamicSpec
 
     def assemble(self, recipe: Recipe) -> None:
-        self.add_lags(recipe)
+        searches = self.spec.finds_delay
+        self.add_lags(recipe, delay_search.build_delayed_regressor if searches else lags.build_regressor)
         recipe.settings["noisy_lags"] = self.spec.structure.na * self.spec.structure.outputs
         tracking.add_options(recipe, self.spec)
+        if searches:
+            add_search(recipe, self.spec)
+
+    @cached_property
+    def costs(self) -> Costs:
+        costs = costs_of(self.spec, self.layout)
+        return with_search(costs, self.layout, self.spec.count or 1) if self.spec.finds_delay else costs
 
     def derived_signals(self) -> dict[str, tuple[int, float]]:
         """Signals beyond y and u, each with its number of channels and its value before the first sample."""
-        return {}
+        return {"delayed": (self.spec.structure.inputs, math.nan)} if self.spec.finds_delay else {}
 
     def reach(self) -> int:
         """The oldest lag that the method reads."""
-        return self.spec.structure.max_lag
+        return oldest_lag(self.spec) + 1 if self.spec.finds_delay else self.spec.structure.max_lag
 
     @cached_property
     def _signals(self) -> dict[str, tuple[int, float]]:
@@ -60,6 +68,11 @@ class DynamicMethod(Method, spec=DynamicSpec):
             - factor.lag * len(self.channel_signals)
         )
 
+    def _built_from(self, factor: Factor) -> int:
+        """The cell that the kernels read a factor from."""
+        delayed = self.spec.finds_delay and factor.signal == "u"
+        return self.cell(factor._replace(signal="delayed") if delayed else factor)
+
     def add_lags(self, recipe: Recipe, builder: Stage = lags.build_regressor) -> None:
         """`builder` is the stage that calls `lags.gather`."""
         structure, channels = self.spec.structure, len(self.channel_signals)
@@ -73,7 +86,7 @@ class DynamicMethod(Method, spec=DynamicSpec):
         recipe.settings |= {"product_count": len(products), "degree": structure.degree}
         recipe.constants |= {
             "blanks": blanks,
-            "term_cells": [self.cell(term.factors[0]) if term.factors else 0 for term in terms],
+            "term_cells": [self._built_from(term.factors[0]) if term.factors else 0 for term in terms],
             "term_signs": [term.sign * bool(term.factors) for term in terms],
             "term_constants": [not term.factors for term in terms],
             "product_positions": list(products),
@@ -87,6 +100,7 @@ class DynamicMethod(Method, spec=DynamicSpec):
         recipe.commands.append(lags.forget_lags)
         recipe.constants |= {
             "delays": structure.nk,
+            "input_positions": [min(structure.positions("b", i), default=0) for i in range(structure.inputs)],
             "of_plant": [term.group not in ("c", "d") for term in terms],
         }
         recipe.called["drop_sample"] = (lags.drop_sample, float)
@@ -137,8 +151,7 @@ class DynamicMethod(Method, spec=DynamicSpec):
             ),
             "column_numbers": np.arange(recipe.settings["columns"]),
             "offset_column": [group == "offset" for group in groups],
-            "input_positions": [min(structure.positions("b", i), default=0) for i in range(structure.inputs)],
-            "longest_response": max(structure.nb) + 16,
+            "longest_response": max(structure.nb) + 16 + self.spec.finds_delay * self.spec.longest_delay,
         }
         recipe.starts["centring"] = 1 / 16
         recipe.fields += (*polynomials.FIELDS, *simulation.FIELDS, *rest.FIELDS)
@@ -153,16 +166,17 @@ class DynamicMethod(Method, spec=DynamicSpec):
         }
 
     def _add_delay_test(self, recipe: Recipe) -> int:
-        """Returns the oldest lag tested. Lag 0 is left out: a controller makes u(k) from y(k)."""
+        """Returns the oldest lag tested."""
         structure = self.spec.structure
         if not any(structure.nb):
             return max(structure.nk, default=0)
-        newest = [max(1, nk - _TESTED_BEYOND) for nk in structure.nk]
-        ends = zip(newest, structure.nk, structure.nb, strict=True)
-        count = max(nk + nb + _TESTED_BEYOND - first for first, nk, nb in ends)
+        delays = (self.spec.longest_delay,) * structure.inputs if self.spec.finds_delay else structure.nk
+        newest = [max(1, nk - delay.TESTED_BEYOND) for nk in delays]
+        ends = zip(newest, delays, structure.nb, strict=True)
+        count = max(nk + nb + delay.TESTED_BEYOND - first for first, nk, nb in ends)
         recipe.settings |= {"tested_lags": count, "tested_channel": structure.outputs}
         recipe.settings["tested_pairs"] = structure.inputs * structure.outputs
-        recipe.constants |= {"first_tested_lag": newest, "input_orders": structure.nb}
+        recipe.constants["input_orders"] = structure.nb
         recipe.fields += delay.FIELDS
         recipe.called |= {
             "test_delay": (delay.test_delay, float),
@@ -236,6 +250,10 @@ class DynamicMethod(Method, spec=DynamicSpec):
         np.put_along_axis(ring, now, u, axis=1)
         cells, used, signs = self._factors
         places = self._ring_cells(memory, None, cells, ahead=1)
+        if self.spec.finds_delay:
+            later = np.repeat(self.delays(memory) - 1, structure.nb, axis=1) * len(self.channel_signals)
+            places[:, structure.positions("b"), 0] -= later
+            places %= ring.shape[1]
         factors = np.take_along_axis(ring[:, None], places, axis=2)
         return signs * factors.prod(axis=2, where=used)
 
@@ -247,6 +265,11 @@ class DynamicMethod(Method, spec=DynamicSpec):
         used = np.arange(degree) < np.array([len(term.factors) for term in terms])[:, None]
         return np.array(cells), used, np.array([term.sign for term in terms])
 
-    def model(self, theta: Array, noise_variance: Any) -> Model:
+    def delays(self, memory: Memory, trusted: bool = False) -> Any:
+        if self.spec.finds_delay:
+            return memory.read("trusted_delays" if trusted else "found_delays").astype(int)
+        return np.tile(np.array(self.spec.structure.nk, int), (memory.count, 1))
+
+    def model(self, theta: Array, noise_variance: Any, delays: Any = None) -> Model:
         known = noise_variance if np.isfinite(noise_variance).all() else None
-        return self.spec.structure.model(theta, self.spec.sample_time, known)
+        return self.spec.structure_at(delays).model(theta, self.spec.sample_time, known)

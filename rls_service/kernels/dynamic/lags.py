@@ -17,7 +17,7 @@ DEFERRED = -1.2345e307  # stands for an input that `set_input` gives after the s
 GAP = 1.5  # sample times
 
 settings("product_count", "degree")
-switches("observe")
+switches("observe", "finds_delay")
 constant("delays", "inputs", integer=True)
 constant("sample_time")
 constant("blanks", "channels")  # what each channel holds before its first sample
@@ -30,6 +30,12 @@ constant("product_sizes", "product_count", integer=True)
 constant("product_cells", "product_count", "degree", integer=True)
 
 FIELDS = (*RING_FIELDS, learned("lag_time", start=math.nan))
+
+
+@inline
+def present_delay(s: State, index: int) -> int:
+    """An input's nk. Where that is found online, `delays` holds the shortest that it can be."""
+    return int(s.found_delays[index]) if s.finds_delay else s.delays[index]
 
 
 @inline
@@ -88,7 +94,7 @@ def blank_sample(s: State, known_leverage: float) -> None:
     for output in range(s.outputs):
         record(s, output, math.nan)
     for index in range(s.inputs if known_leverage > 1.0 else 0):
-        rewrite(s, s.outputs + index, s.delays[index], math.nan)
+        rewrite(s, s.outputs + index, present_delay(s, index), math.nan)
     if s.prefilter_size:
         s.prefilter_row = 0.0
 

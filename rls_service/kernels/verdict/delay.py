@@ -7,18 +7,20 @@ while θ is confirmed and the whole error is small.
 import math
 
 from ..core.fields import TINY
+from ..dynamic.lags import present_delay
 from ..dynamic.ring import lagged
 from ..native.fields import Section, constant, settings, switches
+from ..native.jit import inline
 from ..native.state import State
 from .confirmation import SHOWN, SUSPECT
 
 LEAK = 0.6  # the steps of a white input put half of a wrong gain's evidence on the lags beside it
 KEEP = 1 - 1 / 32  # of the sums, at a review
+TESTED_BEYOND = 8  # lags of an input, on either side of those in the model
 
 switches("test_delay", "listen_for_delay")
-# For each input, `tested_lags` lags from its `first_tested_lag`.
+# For each input, `tested_lags` lags from its `_first_lag`.
 settings("tested_lags", "tested_pairs", "tested_channel")
-constant("first_tested_lag", "inputs", integer=True)
 constant("input_orders", "inputs", integer=True)
 
 DELAY = Section("delay", 1)
@@ -32,6 +34,22 @@ FIELDS = (
 )
 
 
+@inline
+def _first_lag(s: State, i: int) -> int:
+    """Lag 0 is left out: a controller makes u(k) from y(k)."""
+    return max(present_delay(s, i) - TESTED_BEYOND, 1)
+
+
+@inline
+def clear_delay_test(s: State) -> None:
+    """For a single output whose delay has moved."""
+    s.innovation_steps[0] = 0.0
+    for i in range(s.inputs):
+        s.input_steps[i] = 0.0
+        for lag in range(s.tested_lags):
+            s.lag_products[i, lag] = s.lag_squares[i, lag] = 0.0
+
+
 def listen_for_delay(s: State) -> int:
     """Call before the next sample enters the ring."""
     for output in range(s.outputs):
@@ -41,9 +59,10 @@ def listen_for_delay(s: State) -> int:
         s.last_innovation[output] += step
         s.innovation_steps[output] += step * step
         for i in range(s.inputs):
-            pair, newer = i * s.outputs + output, lagged(s, s.tested_channel + i, s.first_tested_lag[i])
+            pair, first = i * s.outputs + output, _first_lag(s, i)
+            newer = lagged(s, s.tested_channel + i, first)
             for lag in range(s.tested_lags):
-                older = lagged(s, s.tested_channel + i, s.first_tested_lag[i] + lag + 1)
+                older = lagged(s, s.tested_channel + i, first + lag + 1)
                 move = newer - older if newer - older == newer - older else 0.0
                 s.lag_products[pair, lag] += step * move
                 s.lag_squares[pair, lag] += min((step * move) ** 2, 1e300)
@@ -66,7 +85,7 @@ def test_delay(s: State, confirmed: float) -> int:
             for lag in range(s.tested_lags):
                 square = s.lag_products[pair, lag] ** 2
                 square *= square > evident * s.lag_squares[pair, lag]
-                if 0 <= s.first_tested_lag[i] + lag - s.delays[i] < s.input_orders[i]:
+                if 0 <= _first_lag(s, i) + lag - present_delay(s, i) < s.input_orders[i]:
                     modelled += square
                 else:
                     lacking += square

@@ -131,7 +131,7 @@ def pronounce(s: State, outdated: Value) -> Value:
     if s.own_findings:
         own = call(s.own_findings, s)
         refutations += 0.0 + (own & int(status.POOR_FIT))
-        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE))
+        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE + status.UNCERTAIN_DELAY))
 
     unexplained = inverted(confirmed) & (doubts + refutations == 0.0)
     just_changed = (s.findings == status.CHANGED) & (s.span < s.shortest)

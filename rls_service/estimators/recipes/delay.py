@@ -1,0 +1,69 @@
+"""What `nk="auto"` adds to the recipe of ARX or FIR, and to its costs."""
+
+import numpy as np
+
+from ...kernels.dynamic import delay_fits, delay_history, delay_search
+from ...kernels.native.layout import Layout
+from ...kernels.native.recipe import Phase, Recipe
+from ...spec.dynamic import DynamicSpec
+from .costs import Costs
+
+_MEMORIES = 3  # in the longest window
+_FEWEST_ROWS, _MOST_ROWS = 256, 1024
+
+
+def oldest_lag(spec: DynamicSpec) -> int:
+    """The search tries one delay past the limit, since a win there shows that the limit is too low."""
+    structure = spec.structure
+    return max(spec.longest_delay + max(structure.nb), structure.na) + 1
+
+
+def _longest_window(spec: DynamicSpec) -> int:
+    fades = spec.forgetting != "auto" and spec.forgetting < 1
+    wanted = round(_MEMORIES / (1 - float(spec.forgetting))) if fades else _MOST_ROWS
+    return min(max(wanted, _FEWEST_ROWS, 4 * oldest_lag(spec), 16 * spec.parameters), _MOST_ROWS)
+
+
+def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
+    structure, rows, reach = spec.structure, _longest_window(spec), oldest_lag(spec)
+    size, candidates = 1 + structure.na + sum(structure.nb), spec.longest_delay + 1
+    recipe.settings |= {
+        "finds_delay": True,
+        "output_order": structure.na,
+        "history_rows": rows,
+        "history_reach": reach,
+        "history_slack": delay_history.SLACK,
+        "history_size": delay_history.SLACK + rows + reach + 1,
+        "history_channels": 1 + structure.inputs,
+        "delay_candidates": candidates,
+        "fit_size": size,
+        "sum_columns": size + candidates - 1,
+        "noise_size": structure.na + 2,
+    }
+    recipe.constants["decisive"] = delay_search.decisive_ratio(candidates)
+    recipe.constants["start_theta"] = recipe.starts["theta"]
+    recipe.starts["noise_shape"] = np.pad([1.0, -1.0], (0, structure.na))
+    recipe.fields += (*delay_history.FIELDS, *delay_fits.FIELDS, *delay_search.FIELDS)
+    recipe.called |= {
+        "sum_window": (delay_fits.sum_window, int, int),
+        "tune_noise": (delay_fits.tune_noise, int),
+        "score_delays": (delay_search.score_delays,),
+        "search_input": (delay_search.search_input, int),
+        "refit_history": (delay_history.refit_history,),
+        "own_findings": (delay_search.doubt_delays,),
+        "own_review": (delay_search.trust_delays,),
+    }
+    recipe.add(Phase.REVISE, delay_search.follow_delays)
+
+
+def with_search(costs: Costs, layout: Layout, count: int) -> Costs:
+    """The slowest sample scores the delays thrice on the longest window, and tunes the noise as often."""
+    sizes = layout.settings
+    size, work = sizes["fit_size"], sizes["fit_size"] + sizes["noise_size"]
+    scoring_row = 40e-9 + 0.4e-9 * work * sizes["sum_columns"]
+    tuning_row = 9 * (30e-9 + 0.4e-9 * work * size)
+    solving = sizes["delay_candidates"] * (60e-9 + 0.2e-9 * size**3)
+    searches = count * sizes["inputs"]
+    usual = 12 * scoring_row + 3 * tuning_row + solving / sizes["review_every"]
+    slowest = 3 * (sizes["history_rows"] * (scoring_row + tuning_row) + solving)
+    return costs._replace(row=costs.row + searches * usual, sample=costs.sample + searches * slowest)

@@ -1,0 +1,125 @@
+"""The recent samples that the search for a delay works on, and fitting θ to them afresh.
+
+They are stored newest first, so a row's lags follow it. A row holds y(k) and u(k − 1), since u(k) may be
+deferred. Rests are cut out, which lets rare moves of an input add up.
+"""
+
+import math
+
+from ..core.refitting import clear_factors, take_row
+from ..core.update import leverage, project
+from ..native.fields import COUNT, Section, constant, settings
+from ..native.jit import inline
+from ..native.state import State
+from ..tracking.resets import load_prior
+from ..verdict.noise import measure_noise, remember
+from .lags import present_delay
+from .ring import lagged
+
+SLACK = 64  # rows that are added before all are moved along
+REPLAYED_MEMORIES = 2.0  # the most that a refit forgets, since no guard holds its quiet stretches
+
+# A row's lags reach `history_reach` rows back. Each of the `history_channels` has `history_size` cells.
+settings("history_rows", "history_reach", "history_size", "history_channels", "history_slack", "output_order")
+constant("start_theta", "n")
+
+SEARCH = Section("delay_search", 1)
+FIELDS = (
+    SEARCH.state("past_signals", "history_channels", "history_size", start=math.nan),
+    SEARCH.state("history_weights", "history_size"),  # 0 for a row that only serves as a lag
+    SEARCH.state("history_top", limits=(0.0, "history_slack")),  # the newest row
+    SEARCH.state("history_end", limits=COUNT),  # and its number in the ring
+    SEARCH.state("relevant_rows", limits=COUNT),  # those since the delay was last called into question
+)
+
+
+@inline
+def _push(s: State, lag: int) -> int:
+    if s.history_top < 1.0:
+        for row in range(s.history_size - 1, SLACK - 1, -1):
+            s.history_weights[row] = s.history_weights[row - SLACK]
+            for channel in range(s.history_channels):
+                s.past_signals[channel, row] = s.past_signals[channel, row - SLACK]
+        s.history_top = SLACK
+    s.history_top -= 1.0
+    top = int(s.history_top)
+    s.history_weights[top], s.past_signals[0, top] = 0.0, lagged(s, 0, lag)
+    for channel in range(1, s.history_channels):
+        s.past_signals[channel, top] = lagged(s, channel, lag + 1)
+    s.relevant_rows = min(s.relevant_rows + 1.0, s.history_rows)
+    return top
+
+
+@inline
+def _delay_could_explain(s: State) -> bool:
+    """Whether a sample that was left out is no further off than another delay would put it."""
+    swing = 0.0
+    for i in range(s.inputs):
+        used, farthest = lagged(s, 1 + i, present_delay(s, i)), 0.0
+        for lag in range(1, s.history_reach):
+            move = abs(lagged(s, 1 + i, lag) - used)
+            farthest = move if move > farthest else farthest
+        for j in range(s.input_positions[i], s.input_positions[i] + s.input_orders[i]):
+            swing += abs(s.theta[0, j]) * farthest
+    return abs(s.innovation[0]) < 2.0 * swing
+
+
+@inline
+def add_to_history(s: State) -> bool:
+    """Add the ring's newest row, unless the inputs rest. Returns whether it did."""
+    if s.frozen or not 0.0 < s.weight < math.inf or (s.simulates and s.wakeful <= 0.0):
+        return False
+    for lag in range(min(int(s.lag_rows - s.history_end) - 1, s.history_reach), 0, -1):
+        _push(s, lag)
+    top, s.history_end = _push(s, 0), s.lag_rows
+    # A new delay shows first as outliers, which the ring has lost. A wild input is lost to both.
+    filled = True
+    if math.isnan(s.past_signals[0, top]) and _delay_could_explain(s):
+        s.past_signals[0, top] = s.y[0]
+    for i in range(s.inputs):
+        delay = present_delay(s, i)
+        s.past_signals[1 + i, top + delay - 1] = lagged(s, 1 + i, delay)
+        oldest, next_oldest = lagged(s, 1 + i, s.history_reach), lagged(s, 1 + i, s.history_reach - 1)
+        filled &= not (math.isnan(oldest) and math.isnan(next_oldest))  # as they are after a gap
+    s.history_weights[top] = s.weight if filled else 0.0
+    return True
+
+
+@inline
+def _load_row(s: State, row: int) -> None:
+    for j in range(s.n):
+        s.phi[j] = -s.past_signals[0, row + 1 + j] if j < s.output_order else 1.0
+    for i in range(s.inputs):
+        for j in range(s.input_orders[i]):
+            s.phi[s.input_positions[i] + j] = s.past_signals[1 + i, row + present_delay(s, i) - 1 + j]
+    s.y[0], s.weight = s.past_signals[0, row], s.history_weights[row]
+
+
+@inline
+def _start_again(s: State) -> None:
+    if s.has_prior:
+        load_prior(s)
+        for j in range(s.n):
+            s.theta[0, j] = s.start_theta[j]
+    else:
+        clear_factors(s)
+    s.worth = s.weight_sum = s.weight_squares = s.freedom = s.residual_squares[0] = 0.0
+
+
+def refit_history(s: State) -> int:
+    """Replace θ, P and the noise by those of the relevant rows, at the present delays."""
+    kept = s.forgetting, s.growth, s.weight, s.damping, s.innovation[0], s.y[0]
+    rows, top = min(int(s.relevant_rows), s.history_rows), int(s.history_top)
+    s.forgetting = max(s.forgetting, 1.0 - REPLAYED_MEMORIES / (rows + 2.0 * REPLAYED_MEMORIES))
+    s.growth = 1.0 / s.forgetting
+    _start_again(s)
+    for row in range(top + rows - 1, top - 1, -1):
+        _load_row(s, row)
+        if s.weight > 0.0 and project(s):
+            take_row(s, leverage(s))
+            if s.spent:
+                remember(s, 1.0)
+            else:
+                measure_noise(s)
+    s.forgetting, s.growth, s.weight, s.damping, s.innovation[0], s.y[0] = kept
+    return 0
