@@ -30,7 +30,7 @@ def _counter(name: str, meaning: str) -> Any:
     return property(read, doc=meaning)
 
 
-def _no_bank_model(theta: Array, noise_variance: Any) -> "Model":
+def _no_bank_model(theta: Array, noise_variance: Any, delays: Any) -> "Model":
     raise TypeError("a bank has a model for each member: use bank[index].model()")
 
 
@@ -177,7 +177,8 @@ class Readings:
         theta, stderr, k = verdict.trusted_arrays(method, self._memory)
         if not k.any():
             return None
-        model = partial(_no_bank_model if method.lead else method.model, noise_variance=np.nan)
+        delays = method.delays(self._memory, trusted=True)[0]
+        model = partial(_no_bank_model if method.lead else method.model, noise_variance=np.nan, delays=delays)
         return Trusted(
             self._public(theta), self._public(stderr), k.astype(int) if method.lead else int(k[0]), model
         )
@@ -236,7 +237,18 @@ class Readings:
 
     def model(self) -> "Model":
         """A dynamic model's polynomials, poles and responses as they are now."""
-        return (_no_bank_model if self._method.lead else self._method.model)(self.theta, self.noise_variance)
+        model = _no_bank_model if self._method.lead else self._method.model
+        return model(self.theta, self.noise_variance, self._method.delays(self._memory)[0])
+
+    @property
+    def nk(self) -> Any:
+        """The delay in samples as it is now; with several inputs, a tuple. A bank's is an array."""
+        delays = self._method.delays(self._memory)
+        if not delays.shape[1]:
+            raise AttributeError(f"this {self.spec.model!r} model has no input u, and so no nk")
+        if self._method.lead:
+            return delays if delays.shape[1] > 1 else delays[:, 0]
+        return tuple(delays[0].tolist()) if delays.shape[1] > 1 else int(delays[0, 0])
 
     def brief(
         self, binary: bool = False, members: Any = None, bulk: bool = False
