@@ -9,6 +9,7 @@ from rls_service.dashboard.trace import BUCKETS, Mark, Past
 from rls_service.quantities import Quantity
 from rls_service.report import figures
 from rls_service.spec import parse_spec
+from rls_service.spec.dynamic import DynamicSpec
 
 _MOST_ROOTS = 64  # Finding roots takes cubic time.
 _MOST_TROUBLED = 24
@@ -141,10 +142,12 @@ def _roots(follower: Follower, part: Part) -> dict[str, Any] | None:
     theta = description.theta[follower.place(part.member)] if follower.is_bank else description.theta
     if theta.size > _MOST_ROOTS or not np.isfinite(theta).all():
         return None
-    structure = getattr(parse_spec(description.spec), "structure", None)
-    if structure is None:
+    spec, delays = parse_spec(description.spec), description.fields.get("nk")
+    if not isinstance(spec, DynamicSpec):
         return None
-    model = structure.model(theta)
+    if delays is not None and follower.is_bank:
+        delays = delays[follower.place(part.member)]
+    model = spec.structure_at(delays).model(theta)
     return {"data": figures.pole_zero_data(model), "radius": np.abs(model.poles).max(initial=0.0)}
 
 

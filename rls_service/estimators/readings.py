@@ -316,6 +316,8 @@ class Readings:
         description |= {"names": list(self.names), "unexcited": self._unexcited(bulk)}
         for name in _DESCRIBED:
             description[name] = plain(np.asarray(getattr(self, name)), False, bulk)
+        if (delays := self._method.delays(self._memory)).size:
+            description["nk"] = verdict.plain_delays(self._method, delays, bulk)
         if self.spec.input_field == "u" and not self._method.lead:
             description["model"] = self.model().to_dict()
         return description

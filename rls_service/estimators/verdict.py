@@ -41,9 +41,18 @@ def plain_trusted(
         "theta": plain(theta.reshape(shape), binary, bulk),
         "stderr": plain(stderr.reshape(shape), binary, bulk),
     }
+    if method.layout.settings.get("finds_delay"):
+        delays = method.delays(memory, trusted=True)
+        trusted["nk"] = plain_delays(method, delays if members is None else delays[members], bulk)
     if method.quantities.expressions and replies_derive(method.spec):
         trusted["derived"] = plain_derived(read_derived(method, memory, True, members), binary, bulk)
     return trusted
+
+
+def plain_delays(method: Method, delays: NDArray[np.intp], bulk: bool) -> Any:
+    """From (members, inputs), without the axes that this estimator doesn't have."""
+    delays = delays if delays.shape[1] > 1 else delays[:, 0]
+    return plain(delays if method.lead else np.asarray(delays[0]), False, bulk)
 
 
 def kinds_of(flags: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:

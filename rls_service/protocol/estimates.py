@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 from rls_service.quantities import Derived
 from rls_service.status import Status
 from rls_service.trust import Reason, Trusted, spread_reasons
+
+if TYPE_CHECKING:
+    from rls_service.model import Model
 
 _STATUSES = {status.value: status for status in Status}
 
@@ -89,13 +92,25 @@ class Description(Estimate):
     def _model_maker(self) -> Any:
         from rls_service.spec import parse_spec
 
-        structure = None if "count" in self.spec else getattr(parse_spec(self.spec), "structure", None)
+        structure_at = None if "count" in self.spec else getattr(parse_spec(self.spec), "structure_at", None)
+        structure = structure_at and structure_at(self.fields["trusted"].get("nk"))
         return structure and (lambda theta: structure.model(theta, self.spec.get("sample_time")))
 
     def __getattr__(self, name: str) -> Any:
         if name == "fields" or name not in self.fields:
             raise AttributeError(f"the server's description has no {name!r}")
+        if name == "model":
+            return _ModelField(self.fields[name])
         return np.array(self.fields[name]) if name in ("P", "covariance") else self.fields[name]
+
+
+class _ModelField(dict[str, Any]):
+    """The plain map that `get` carries. Called, it gives the `Model`, as an estimator's `model()` does."""
+
+    def __call__(self) -> "Model":
+        from rls_service.model import Model
+
+        return Model.from_dict(self)
 
 
 def read_estimate(name: str, reply: dict[str, Any]) -> Estimate:

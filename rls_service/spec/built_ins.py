@@ -7,7 +7,7 @@ import functools
 import operator
 from collections.abc import Iterable, Sequence
 
-from ..language.expression import ONE, ZERO, Node, apply, number, parameter
+from ..language.expression import ONE, ZERO, Node, apply, number, parameter, signal
 from ..model.structure import Structure
 
 # Past these there are no built-ins, or only dead times. The trusted copy of P grows as n², and so does the
@@ -19,7 +19,12 @@ MAX_POLES = 16
 _CRITICAL = 1e-9  # how near to critical damping a tangent stands in for two curves whose slopes are 0/0
 
 
-def built_ins(structure: Structure, sample_time: float | None) -> dict[str, Node]:
+def found_delay(channel: int) -> Node:
+    """An input's nk, where the estimator finds it."""
+    return signal(f"nk_u{channel + 1}")
+
+
+def built_ins(structure: Structure, sample_time: float | None, finds_delay: bool) -> dict[str, Node]:
     """With several inputs, what belongs to one ends in _u1, _u2 and so on, as its parameters do."""
     if structure.n > MAX_PARAMETERS or structure.inputs > MAX_INPUTS:
         return {}
@@ -36,7 +41,7 @@ def built_ins(structure: Structure, sample_time: float | None) -> dict[str, Node
             continue
         b, f = coefficients("b", channel), coefficients("f", channel)
         poles, own = f or coefficients("a"), {}
-        dead_time = apply("max", number(nk) - 1, 0) * interval
+        dead_time = (found_delay(channel) - 1 if finds_delay else number(max(nk - 1, 0))) * interval
         if is_scalar and len(poles) <= MAX_POLES:
             own = {"gain": _gain(b, poles)} | _of_poles(f, interval)
             if len(poles) not in (1, 2):

@@ -1,6 +1,8 @@
 """All the derived quantities of a spec, built in and declared, with their derivatives."""
 
 import functools
+import weakref
+from typing import Any
 
 from ..language.derived import Definitions, define
 from ..language.expression import ZERO, Node, in_order, parameter
@@ -17,11 +19,12 @@ class Quantities:
         default_names: tuple[str, ...],
         structure: Structure | None,
         sample_time: float | None,
+        finds_delay: bool,
     ) -> None:
         # Default names stay valid, since a regression may take others from its first data frame.
         positions = {name: position for each in (default_names, names) for position, name in enumerate(each)}
         parameters = {name: parameter(positions[name]) for name in (*names, *default_names)}
-        given = built_ins(structure, sample_time) if structure else {}
+        given = built_ins(structure, sample_time, finds_delay) if structure else {}
         declared = define(definitions, parameters, given)
         self.expressions = declared | {name: each for name, each in given.items() if name not in declared}
 
@@ -36,4 +39,10 @@ class Quantities:
         return found
 
 
-shared_quantities = functools.lru_cache(maxsize=256)(Quantities)
+_recent = functools.lru_cache(maxsize=256)(Quantities)
+_in_use: weakref.WeakValueDictionary[tuple[Any, ...], Quantities] = weakref.WeakValueDictionary()
+
+
+def shared_quantities(*arguments: Any) -> Quantities:
+    """Parsing is slow, so it is never repeated while an estimator holds the result."""
+    return _in_use.get(arguments) or _in_use.setdefault(arguments, _recent(*arguments))

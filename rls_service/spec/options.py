@@ -101,8 +101,8 @@ class Spec(
         """Those of `derived`, and a dynamic model's own."""
         defaults = self.default_names() if self.derived else ()
         names = self.names if self.derived and self.names else defaults
-        structure, sample_time = (getattr(self, name, None) for name in ("structure", "sample_time"))
-        return shared_quantities(self.derived or (), names, defaults, structure, sample_time)
+        dynamics = (getattr(self, name, None) for name in ("structure", "sample_time", "finds_delay"))
+        return shared_quantities(self.derived or (), names, defaults, *dynamics)
 
     def chosen(self, options: Iterable[str]) -> list[str]:
         """Those of `options` that differ from their defaults."""

@@ -5,10 +5,11 @@ import json
 import numpy as np
 import pytest
 from rich.console import Console
+from scipy.signal import lfilter
 
 from rigs.samples import ARX_SPEC, plant
 from rigs.servers import PATIENCE
-from rls_service import RLS, Bank, Subscriber
+from rls_service import ARX, RLS, Bank, Subscriber
 from rls_service.cli import main
 from rls_service.cli.watch import Board
 from rls_service.estimators import build
@@ -54,6 +55,43 @@ def test_a_banks_replies_leave_built_ins_to_get(client):
     assert described.derived["gain"].value == pytest.approx(
         described.theta[:, 1] / (1 + described.theta[:, 0])
     )
+
+
+def delayed_plant(delays, rows=1000):
+    """A first-order lag whose delay takes each of `delays` in turn."""
+    rng = np.random.default_rng(0)
+    u = rng.choice([-1.0, 1.0], rows * len(delays) // 2).repeat(2)
+    late = u[np.arange(len(u)) - np.repeat(delays, rows)]
+    return u, lfilter([0.4], [1, -0.8], late + rng.normal(0, 0.05, len(u)))
+
+
+def test_a_found_delay_reaches_dead_time_and_the_models(client):
+    twin = ARX(1, 1, "auto", sample_time=0.5, forgetting=0.99, derived={"ratio": "dead_time/time_constant"})
+    client.create("heater", twin)
+    assert np.isnan(twin.derived["dead_time"]).all()
+    (u, y), seen = delayed_plant([3, 9]), set()
+    for rows in np.split(np.arange(len(u)), 200):
+        twin.run(u[rows], y[rows])
+        client.run("heater", u[rows], y[rows])
+        described = client.get("heater")
+        assert_same(described.derived, twin.derived)
+        assert described.nk == twin.nk == len(described.model().B) - 1 == len(described.model["B"]) - 1
+        if (trusted := described.trusted) is not None:
+            assert_same(trusted.derived, twin.trusted.derived)
+            assert trusted.derived["dead_time"] == (trusted.model().to_continuous().dead_time, 0)
+            seen.add((described.nk, trusted.derived["dead_time"].value))
+    assert {(3, 1.0), (9, 1.0), (9, 4.0)} <= seen
+    assert twin.derived["dead_time"] == (4.0, 0)
+    assert twin.derived["ratio"].value == pytest.approx(4 / twin.derived["time_constant"].value)
+
+
+def test_each_member_of_a_bank_has_its_own_delay(client):
+    client.create("pack", {"model": "arx", "na": 1, "nb": 1, "nk": "auto", "count": 2})
+    client.run("pack", *np.stack([delayed_plant([2]), delayed_plant([7])], axis=-1))
+    described = client.get("pack")
+    assert described.nk == described.fields["trusted"]["nk"] == [2, 7]
+    assert described.trusted.derived["dead_time"].value.tolist() == [1, 6]
+    assert client.get("pack", members=[1]).nk == [7]
 
 
 def test_the_command_line_shows_them_as_text(server, client, capsys):

@@ -9,6 +9,7 @@ from rls_service import Client
 from rls_service.dashboard.monitor import MOST_FOLLOWED
 from rls_service.protocol import keys
 from rls_service.server import Security
+from tests.client.test_remote_derived import delayed_plant
 from tests.servers import free_endpoint
 
 
@@ -44,6 +45,13 @@ def test_derived_quantities_are_those_of_the_member_and_output_on_show(client, d
     assert twice["name"] == "twice"
     assert [twice["value"], twice["trusted"]["value"]] == pytest.approx([12, 12], abs=0.01)
     assert twice["margin"] == pytest.approx(2 * 1.96 * client.get("pack").stderr[2, 1, 0])
+
+
+def test_the_poles_include_those_of_a_found_delay(client, dashboard):
+    client.create("pack", {"model": "arx", "na": 1, "nb": 1, "nk": "auto", "count": 2})
+    client.run("pack", *np.stack([delayed_plant([2]), delayed_plant([7])], axis=-1))
+    detail = dashboard.detail("pack", lambda detail: detail["part"]["member"] == 1, member=1)
+    assert sorted(detail["roots"]["data"]["real"]) == pytest.approx([0] * 6 + [0.8], abs=0.01)
 
 
 @pytest.mark.parametrize("in_blocks", [True, False])

@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.signal import cont2discrete, lfilter
 
+from perf import derived as measured
 from rls_service import ARX, FIR, RLS, Bank, Formula
 from rls_service.estimators import build, pieces, restore
 from rls_service.snapshot import Snapshot
@@ -158,6 +159,16 @@ def test_a_snapshot_without_the_trusted_covariance_opens_whole():
         assert_array_equal(estimator.trusted.derived["gain"], (original.trusted.derived["gain"].value, NAN))
         run(estimator, case, slice(300, None))
         assert 0 < estimator.trusted.derived["gain"].stderr < 0.1
+
+
+@pytest.mark.parametrize("method", ["regression", "ARX", "OE"])
+@pytest.mark.parametrize("forgetting", measured.MEMORIES)
+def test_95_percent_intervals_cover_as_they_should(method, forgetting):
+    if method == "regression":
+        found = measured.of_regression(0.0, forgetting, runs=500)
+    else:
+        found = measured.of_dynamic(method, "resonance", forgetting, runs=500)
+    assert all(90 <= covered <= 98 and not absent for covered, absent in found.values()), found
 
 
 def sampled(denominator, interval=0.1):

@@ -14,6 +14,7 @@ from ...kernels.verdict import derived, trusted
 from ...language.expression import evaluate, parameter
 from ...packing import plain
 from ...quantities import NO_QUANTITIES, Derived
+from ...spec.built_ins import found_delay
 from ...spec.derived import Quantities
 from . import uncertainty
 
@@ -25,6 +26,9 @@ def add_quantities(recipe: Recipe, quantities: Quantities) -> None:
     values, tape = list(quantities.expressions.values()), recipe.tape
     slopes = [slope for each in quantities.slopes for slope in each.values()]
     known = tape.reserve(map(parameter, range(recipe.settings["n"])))
+    if recipe.settings.get("finds_delay"):
+        known |= tape.reserve(map(found_delay, range(recipe.settings["inputs"])))
+        recipe.called["load_delays"] = (derived.load_delays, int)
     start, stop, registers = tape.add([*values, *slopes], known)
     recipe.settings |= {
         "quantity_count": len(values),
@@ -88,6 +92,7 @@ def _mark_undetermined(method: "Method", memory: Memory, found: Array) -> None:
         return
     theta = memory.read("theta").T  # (n, outputs, members)
     known = {parameter(position): values for position, values in enumerate(theta)}
+    known |= {found_delay(channel): nk for channel, nk in enumerate(method.delays(memory).T)}
     for (value, stderr), slopes in zip(found, method.quantities.slopes, strict=True):
         direction = np.zeros(theta.shape)
         for position, slope in zip(slopes, evaluate(slopes.values(), known), strict=True):

@@ -7,7 +7,7 @@ noise and its widening, and M is the identity but for the last rows of some meth
 import math
 
 from ..formula.tape import prepare_registers, run
-from ..native.fields import constant, scratch, settings
+from ..native.fields import constant, scratch, settings, switches
 from ..native.jit import inline
 from ..native.state import State, call
 from .excitation import find_variances
@@ -15,6 +15,7 @@ from .uncertainty import find_theta_variances, variance_scale
 
 settings("quantity_count", "quantity_ends", "slope_count", "quantities_start", "quantities_stop")
 settings("first_theta_register")
+switches("load_delays")
 constant("quantity_registers", "quantity_count", integer=True)
 constant("first_slopes", "quantity_ends", integer=True)  # where each quantity's start in the next two
 constant("slope_registers", "slope_count", integer=True)
@@ -39,6 +40,14 @@ def mix_into_offset(s: State) -> int:
     """`offset_variance` has just left M's last row in ψ."""
     for j in range(s.n):
         s.mixing[0, j] = s.psi[j] if s.origin_known else 1.0 * (j == s.n - 1)
+    return 0
+
+
+def load_delays(s: State, trusted: int) -> int:
+    """Found delays have the registers after θ's. One that the data don't single out is NaN."""
+    for i in range(s.inputs):
+        present = s.found_delays[i] if s.delay_settled[i] else math.nan
+        s.registers[s.first_theta_register + s.n + i] = s.trusted_delays[i] if trusted else present
     return 0
 
 
@@ -107,6 +116,8 @@ def report_quantities(s: State) -> int:
         if s.find_mixing:
             call(s.find_mixing, s)
     prepare_registers(s)
+    if s.load_delays:
+        call(s.load_delays, s, 1 if trusted else 0)
     for output in range(s.outputs):
         _load(s, output, trusted)
         run(s, s.quantities_start, s.quantities_stop)
