@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 
 from rigs.samples import ARX_SPEC, plant
 from rigs.servers import PATIENCE
-from rls_service import ARX, RLS, Bank, Subscriber
+from rls_service import ARX, RLS, Bank, Client, Subscriber
 from rls_service.cli import main
 from rls_service.cli.watch import Board
 from rls_service.estimators import build
@@ -55,6 +55,16 @@ def test_a_banks_replies_leave_built_ins_to_get(client):
     assert described.derived["gain"].value == pytest.approx(
         described.theta[:, 1] / (1 + described.theta[:, 0])
     )
+
+
+def test_they_outlast_a_restart(start_server):
+    server = start_server()
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        client.create("axis", {"n": 2, **AXIS})
+        before = client.run("axis", *axis_data(300)).trusted
+    server.shut_down()
+    with Client(start_server().endpoint, timeout=PATIENCE) as client:
+        assert_same(client.get("axis").trusted.derived, before.derived)
 
 
 def delayed_plant(delays, rows=1000):
