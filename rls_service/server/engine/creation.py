@@ -39,7 +39,11 @@ class Creation:
     def new_entry(self, request: Create, size: int) -> Steps[tuple[Entry, int] | None]:
         """An entry for which the registry has room, and its k. None if it holds just that already."""
         registry, do = self._registry, self._workers.do
-        seconds = 0.0 if size <= _PARSE_AT_ONCE_BYTES else UNKNOWN_SECONDS
+        # Expressions take milliseconds to parse, however short the request.
+        is_quick = size <= _PARSE_AT_ONCE_BYTES and b"derived" not in (
+            request.snapshot or bytes(request.spec)
+        )
+        seconds = 0.0 if is_quick else UNKNOWN_SECONDS
         spec, snapshot = yield from do(seconds, actions.origin_of, request)
         if entry := registry.entries.get(request.name):
             if snapshot is not None:
