@@ -12,6 +12,7 @@ from scipy.signal import cont2discrete, lfilter
 from perf import derived as measured
 from rls_service import ARX, FIR, RLS, Bank, Formula
 from rls_service.estimators import build, pieces, restore
+from rls_service.offline.logs.config import config_text
 from rls_service.snapshot import Snapshot
 from rls_service.spec import parse_spec
 from tests.estimators.cases import CASES
@@ -271,6 +272,11 @@ def test_the_spec_hashes_and_keeps_its_order():
     assert {parse_spec(each) for each in (spec.to_dict(), tomllib.loads(text), as_pairs)} == {spec}
     assert list(spec.to_dict()["derived"].items()) == list(AXIS["derived"].items())
     assert parse_spec({"n": 2, "derived": {}}) == parse_spec({"n": 2})
+
+
+def test_the_configuration_that_a_fit_writes_has_them():
+    text = config_text("axis", parse_spec({"n": 2, **AXIS}), np.ones(2), np.eye(2), 100)
+    assert tomllib.loads(text)["estimators"]["axis"]["derived"] == AXIS["derived"]
 
 
 @pytest.mark.parametrize(
