@@ -12,7 +12,12 @@ _MEMORIES = 3  # in the longest window
 _FEWEST_ROWS, _MOST_ROWS = 256, 1024
 
 
-def oldest_lag(spec: DynamicSpec) -> int:
+def ring_reach(spec: DynamicSpec) -> int:
+    """After a rest the history takes its lead-in from the ring, lags and all."""
+    return _oldest_lag(spec) + delay_history.LEAD_IN + 1
+
+
+def _oldest_lag(spec: DynamicSpec) -> int:
     """The search tries one delay past the limit, since a win there shows that the limit is too low."""
     structure = spec.structure
     return max(spec.longest_delay + max(structure.nb), structure.na) + 1
@@ -21,11 +26,11 @@ def oldest_lag(spec: DynamicSpec) -> int:
 def _longest_window(spec: DynamicSpec) -> int:
     fades = spec.forgetting != "auto" and spec.forgetting < 1
     wanted = round(_MEMORIES / (1 - float(spec.forgetting))) if fades else _MOST_ROWS
-    return min(max(wanted, _FEWEST_ROWS, 4 * oldest_lag(spec), 16 * spec.parameters), _MOST_ROWS)
+    return min(max(wanted, _FEWEST_ROWS, 4 * _oldest_lag(spec), 16 * spec.parameters), _MOST_ROWS)
 
 
 def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
-    structure, rows, reach = spec.structure, _longest_window(spec), oldest_lag(spec)
+    structure, rows, reach = spec.structure, _longest_window(spec), _oldest_lag(spec)
     size, candidates = 1 + structure.na + sum(structure.nb), spec.longest_delay + 1
     recipe.settings |= {
         "finds_delay": True,
@@ -48,6 +53,8 @@ def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
         "sum_window": (delay_fits.sum_window, int, int),
         "tune_noise": (delay_fits.tune_noise, int),
         "score_delays": (delay_search.score_delays,),
+        "hear_delay": (delay_search.hear_delay, int),
+        "weigh_delays": (delay_search.weigh_delays, int),
         "search_input": (delay_search.search_input, int),
         "refit_history": (delay_history.refit_history,),
         "own_findings": (delay_search.doubt_delays,),

@@ -19,7 +19,7 @@ from ...model.difference_equation import Factor
 from ...spec.dynamic import DynamicSpec
 from . import tracking
 from .costs import Costs, costs_of
-from .delay import add_search, oldest_lag, with_search
+from .delay import add_search, ring_reach, with_search
 from .method import Method
 
 
@@ -45,7 +45,7 @@ class DynamicMethod(Method, spec=DynamicSpec):
 
     def reach(self) -> int:
         """The oldest lag that the method reads."""
-        return oldest_lag(self.spec) + 1 if self.spec.finds_delay else self.spec.structure.max_lag
+        return ring_reach(self.spec) if self.spec.finds_delay else self.spec.structure.max_lag
 
     @cached_property
     def _signals(self) -> dict[str, tuple[int, float]]:

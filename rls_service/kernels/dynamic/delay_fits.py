@@ -11,7 +11,6 @@ Cholesky factor of that moving average. That is exact from the first row on, and
 
 import math
 
-from ..core.fields import TINY
 from ..native.fields import scratch, settings
 from ..native.jit import inline
 from ..native.state import State, call
@@ -22,6 +21,8 @@ LOADS = (1.0, 0.9, 0.6, 0.0)  # c
 DEPENDENT = (
     1e-10  # what sums of squares resolve: a column or an error below this share of its own is rounding
 )
+SMALLEST = 1e-200  # a sum of squares that is only the nudges'
+NUDGE = 1e-120  # keeps a decaying column, and its square, clear of the slow denormal numbers
 
 # A row's columns are y, its lags and the other inputs, and then the searched input's lags.
 settings("sum_columns", "fit_size", "noise_size", "delay_candidates", "sum_window", "tune_noise")
@@ -40,8 +41,7 @@ FIELDS = (
     scratch("searched_rows"),
     scratch("summed_rows"),
     scratch("log_determinant"),
-    scratch("noise_cost"),  # −2·log likelihood under the best noise model
-    scratch("noise_gain"),  # and by how much that beats the one before
+    scratch("noise_gain"),  # in −2·log likelihood, of the best noise model over the one that was in use
 )
 
 
@@ -131,7 +131,7 @@ def sum_window(s: State, first: int, count: int) -> int:
         for lag in range(1, depth + 1):
             earlier, factor = _turn(s, slot, lag), scale * s.noise_factor[slot, lag]
             for column in range(shared + lags):
-                s.whitened[slot, column] -= factor * s.whitened[earlier, column] - TINY**0.5
+                s.whitened[slot, column] -= factor * s.whitened[earlier, column] - NUDGE
         for j in range(shared):
             value = s.whitened[slot, j]
             for column in range(shared + lags):
@@ -150,32 +150,35 @@ def sum_window(s: State, first: int, count: int) -> int:
 
 @inline
 def _load_fit(s: State, candidate: int) -> None:
-    """The upper triangle, with y first and the input's newest lag last."""
-    shared, last = _shared_columns(s), s.fit_size - 1
-    for column in range(s.fit_size):
-        source = column if column < shared else shared + candidate + last - column
-        for j in range(column + 1):
-            s.fit_matrix[j, column] = s.window_sums[j if j < shared else shared + column - j, source]
-        s.fit_solution[column] = s.fit_matrix[column, column]
+    """The upper triangle of one delay's normal equations."""
+    shared = _shared_columns(s)
+    for j in range(s.fit_size):
+        for column in range(j, s.fit_size):
+            if j < shared:
+                s.fit_matrix[j, column] = s.window_sums[j, column + candidate * (column >= shared)]
+            else:
+                s.fit_matrix[j, column] = s.window_sums[shared + column - j, candidate + j]
+        s.fit_solution[j] = s.fit_matrix[j, j]
 
 
 @inline
-def fit_candidate(s: State, candidate: int) -> tuple[float, float, float]:
-    """The sum of squared errors: without the input, without its newest lag, and of the whole fit."""
+def fit_candidate(s: State, candidate: int, toll: float) -> tuple[float, float]:
+    """The sum of squared errors; and its least over all lengths of B, if each lag multiplies it by `toll`."""
     _load_fit(s, candidate)
-    floor = DEPENDENT * s.fit_matrix[0, 0] + TINY**0.5
-    errors = without_input = without_newest = s.fit_matrix[0, 0]
+    floor = DEPENDENT * s.fit_matrix[0, 0] + SMALLEST
+    errors, leanest, tolls = s.fit_matrix[0, 0], math.inf, 1.0
     for j in range(1, s.fit_size):
-        without_input, without_newest = errors if j <= _shared_columns(s) else without_input, errors
-        distinct = s.fit_matrix[j, j] > DEPENDENT * s.fit_solution[j] + TINY**0.75
+        distinct = s.fit_matrix[j, j] > DEPENDENT * s.fit_solution[j] + SMALLEST
         inverse = s.fit_matrix[j, j] = 1.0 / s.fit_matrix[j, j] if distinct else 0.0
-        errors -= s.fit_matrix[0, j] * inverse * s.fit_matrix[0, j]
+        errors = max(errors - s.fit_matrix[0, j] * inverse * s.fit_matrix[0, j], floor)
+        if j >= _shared_columns(s):
+            leanest, tolls = min(leanest, errors * tolls), tolls * toll
         for later in range(j + 1, s.fit_size):
             factor = s.fit_matrix[j, later] * inverse
             s.fit_matrix[0, later] -= factor * s.fit_matrix[0, j]
             for column in range(later, s.fit_size):
                 s.fit_matrix[later, column] -= factor * s.fit_matrix[j, column]
-    return max(without_input, floor), max(without_newest, floor), max(errors, floor)
+    return errors, leanest
 
 
 @inline
@@ -191,31 +194,33 @@ def _keep_poles(s: State) -> None:
 
 
 @inline
-def _shape_noise(s: State, load: float, on_sensor: bool) -> None:
+def shape_noise(s: State, load: float, on_sensor: bool) -> None:
     before = 0.0
     for j in range(s.noise_size):
-        pole = s.best_poles[j] if on_sensor or j == 0 else 0.0
+        pole = s.best_poles[j] if on_sensor and j else 0.0 + (j == 0)
         s.noise_shape[j], before = pole - load * before, pole
 
 
 def tune_noise(s: State, delay: int) -> int:
-    """Choose the noise model that suits a delay. Each better fit lends its A to the next model."""
-    usual = s.noise_cost = math.inf
+    """Choose the noise model that suits a delay, starting with the one in use.
+
+    The models of sensor noise take their A from the best fit so far, and so refine it in turn.
+    """
+    usual = least = math.inf
     for trial in range(1 + len(LOADS) * (2 if s.output_order else 1)):
-        if trial > len(LOADS):
-            _shape_noise(s, LOADS[2 * len(LOADS) - trial], True)
-        elif trial:
-            _shape_noise(s, LOADS[trial - 1], False)
+        if trial:
+            on_sensor = s.output_order > 0 and trial <= len(LOADS)
+            shape_noise(s, LOADS[(trial - 1) % len(LOADS)], on_sensor)
         call(s.sum_window, s, delay, s.one)
-        cost = s.summed_rows * math.log(fit_candidate(s, 0)[2]) + s.log_determinant
+        cost = s.summed_rows * math.log(fit_candidate(s, 0, 1.0)[0]) + s.log_determinant
         cost = cost if cost < 1e300 else 1e300
         usual = usual if trial else cost
-        if cost < s.noise_cost:
-            s.noise_cost = cost
+        if cost < least:
+            least = cost
             _keep_poles(s)
             for j in range(s.noise_size):
                 s.best_shape[j] = s.noise_shape[j]
     for j in range(s.noise_size):
         s.noise_shape[j] = s.best_shape[j]
-    s.noise_gain = usual - s.noise_cost
+    s.noise_gain = usual - least
     return 0

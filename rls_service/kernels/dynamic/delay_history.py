@@ -17,6 +17,7 @@ from .lags import present_delay
 from .ring import lagged
 
 SLACK = 64  # rows that are added before all are moved along
+LEAD_IN = 16  # rows kept from the end of a rest, which show the level that a response starts from
 REPLAYED_MEMORIES = 2.0  # the most that a refit forgets, since no guard holds its quiet stretches
 
 # A row's lags reach `history_reach` rows back. Each of the `history_channels` has `history_size` cells.
@@ -29,6 +30,7 @@ FIELDS = (
     SEARCH.state("history_weights", "history_size"),  # 0 for a row that only serves as a lag
     SEARCH.state("history_top", limits=(0.0, "history_slack")),  # the newest row
     SEARCH.state("history_end", limits=COUNT),  # and its number in the ring
+    SEARCH.state("last_unwanted", limits=COUNT),  # that of the last row that was frozen or had no weight
     SEARCH.state("relevant_rows", limits=COUNT),  # those since the delay was last called into question
 )
 
@@ -42,46 +44,59 @@ def _push(s: State, lag: int) -> int:
                 s.past_signals[channel, row] = s.past_signals[channel, row - SLACK]
         s.history_top = SLACK
     s.history_top -= 1.0
-    top = int(s.history_top)
-    s.history_weights[top], s.past_signals[0, top] = 0.0, lagged(s, 0, lag)
+    top, whole = int(s.history_top), lag <= LEAD_IN and s.lag_rows - lag > s.last_unwanted
+    s.past_signals[0, top] = lagged(s, 0, lag)
     for channel in range(1, s.history_channels):
         s.past_signals[channel, top] = lagged(s, channel, lag + 1)
+        oldest = lag + s.history_reach  # which a gap leaves missing for longest
+        whole &= not (math.isnan(lagged(s, channel, oldest)) and math.isnan(lagged(s, channel, oldest - 1)))
+    s.history_weights[top] = s.weight if whole else 0.0
     s.relevant_rows = min(s.relevant_rows + 1.0, s.history_rows)
     return top
 
 
 @inline
-def _delay_could_explain(s: State) -> bool:
-    """Whether a sample that was left out is no further off than another delay would put it."""
+def _drop_wild_input(s: State, top: int) -> None:
+    """The ring blanks an input that made an outlier. If the input stayed there, it was a step and is kept."""
+    for i in range(s.inputs):
+        delay = present_delay(s, i)
+        if math.isnan(lagged(s, 1 + i, delay)):
+            row, after = top + delay - 1, lagged(s, 1 + i, delay - 1)
+            if not abs(after - s.past_signals[1 + i, row]) <= abs(after - s.past_signals[1 + i, row + 1]):
+                s.past_signals[1 + i, row] = math.nan
+
+
+@inline
+def _delay_could_explain(s: State, top: int) -> bool:
+    """Whether a sample that was left out is no further off than another delay would put it.
+
+    Until a θ is trusted, nothing bounds the answer to a move.
+    """
     swing = 0.0
     for i in range(s.inputs):
-        used, farthest = lagged(s, 1 + i, present_delay(s, i)), 0.0
-        for lag in range(1, s.history_reach):
-            move = abs(lagged(s, 1 + i, lag) - used)
+        used, farthest = s.past_signals[1 + i, top + present_delay(s, i) - 1], 0.0
+        for row in range(top, top + s.history_reach):
+            move = abs(s.past_signals[1 + i, row] - used)
             farthest = move if move > farthest else farthest
         for j in range(s.input_positions[i], s.input_positions[i] + s.input_orders[i]):
-            swing += abs(s.theta[0, j]) * farthest
+            swing += abs(s.theta[0, j]) * farthest if s.trusted_samples or not farthest else math.inf
     return abs(s.innovation[0]) < 2.0 * swing
 
 
 @inline
 def add_to_history(s: State) -> bool:
     """Add the ring's newest row, unless the inputs rest. Returns whether it did."""
-    if s.frozen or not 0.0 < s.weight < math.inf or (s.simulates and s.wakeful <= 0.0):
+    if s.frozen or not 0.0 < s.weight < math.inf:
+        s.last_unwanted = s.lag_rows
         return False
-    for lag in range(min(int(s.lag_rows - s.history_end) - 1, s.history_reach), 0, -1):
+    if s.simulates and s.wakeful <= 0.0:
+        return False
+    for lag in range(min(int(s.lag_rows - s.history_end) - 1, s.history_reach + LEAD_IN), 0, -1):
         _push(s, lag)
     top, s.history_end = _push(s, 0), s.lag_rows
-    # A new delay shows first as outliers, which the ring has lost. A wild input is lost to both.
-    filled = True
-    if math.isnan(s.past_signals[0, top]) and _delay_could_explain(s):
-        s.past_signals[0, top] = s.y[0]
-    for i in range(s.inputs):
-        delay = present_delay(s, i)
-        s.past_signals[1 + i, top + delay - 1] = lagged(s, 1 + i, delay)
-        oldest, next_oldest = lagged(s, 1 + i, s.history_reach), lagged(s, 1 + i, s.history_reach - 1)
-        filled &= not (math.isnan(oldest) and math.isnan(next_oldest))  # as they are after a gap
-    s.history_weights[top] = s.weight if filled else 0.0
+    _drop_wild_input(s, top)
+    if math.isnan(s.past_signals[0, top]) and _delay_could_explain(s, top):
+        s.past_signals[0, top] = s.y[0]  # a new delay shows first as outliers, which the ring has lost
     return True
 
 

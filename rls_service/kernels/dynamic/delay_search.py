@@ -18,7 +18,7 @@ from ..verdict.changes import note_change
 from ..verdict.confirmation import upset_verdict
 from ..verdict.delay import clear_delay_test
 from ..verdict.trusted import TRUSTED
-from .delay_fits import fit_candidate
+from .delay_fits import fit_candidate, shape_noise
 from .delay_history import SEARCH, add_to_history
 from .lags import gather, present_delay
 from .ring import lagged, rewrite
@@ -26,9 +26,13 @@ from .ring import lagged, rewrite
 FALSE_ALARM = 1e-4  # bounds the chance that noise lets any wrong delay beat the right one in a search
 SHORTEST_WINDOW = 4  # periods between searches
 SPARE_ROWS = 16.0  # beyond two for each parameter, so that a window measures the noise
-CLEARLY_NEARER = 1 / 3  # see `_lies_between`
+FINE_ROWS = 256.0  # tell neighbouring delays apart: fewer may hold a single move, or only its start
+WORTH_A_LAG = 10.8  # the gain in −2·log likelihood that one in a thousand needless lags of B gives
+SHARP = 100.0  # and that of a coefficient which is known to a tenth
+UNSCORED = 1e300
+CLEARLY_NEARER = 0.5  # see `_lies_between`
 
-settings("score_delays", "refit_history", "search_input")
+settings("score_delays", "refit_history", "search_input", "hear_delay", "weigh_delays")
 constant("decisive")  # twice the log of the likelihood ratio that excludes a delay
 
 FIELDS = (
@@ -36,6 +40,8 @@ FIELDS = (
     TRUSTED.state("trusted_delays", "inputs", start=1.0, limits=(1.0, "delay_candidates")),
     SEARCH.state("delay_settled", "inputs"),
     SEARCH.state("search_clock", limits=COUNT),  # rows kept
+    scratch("winning_shape", "noise_size"),
+    scratch("lean_scores", "delay_candidates"),  # as `delay_scores`, with only the lags that are worth it
     scratch("delay_scores", "delay_candidates"),  # −2·log likelihood, from a delay of 1 to one past the limit
 )
 
@@ -53,22 +59,31 @@ def build_delayed_regressor(s: State) -> int:
 
 
 def score_delays(s: State) -> int:
-    """Returns the best delay, or 0 if the window is too short.
+    """Score the delays under the present noise model. Each keeps its best score of this search.
 
-    A B that is longer than the plant's fits as well with leading zeros. Those are dead time, so a delay pays
-    for a first coefficient that the data don't show.
+    Returns the best delay so far, or 0 if the window is too short. A B that is longer than the plant's fits as
+    well with leading zeros. Those are dead time, so the best delay is the one that needs the fewest lags.
     """
     call(s.sum_window, s, s.one, s.delay_candidates)
     if s.summed_rows < 2.0 * s.fit_size + SPARE_ROWS:
         return 0
     freedom, best = s.summed_rows - s.fit_size, present_delay(s, int(s.searched_input))
+    toll, spread = math.exp(WORTH_A_LAG / freedom), s.log_determinant / s.summed_rows
+    record = s.lean_scores[_leanest(s, best) - 1]
     for candidate in range(s.delay_candidates):
-        without_input, without_newest, errors = fit_candidate(s, candidate)
-        shown = min(freedom * math.log(without_input / errors), 2.0 * s.decisive)
-        unshown = max(shown - freedom * math.log(without_newest / errors), 0.0)
-        s.delay_scores[candidate] = freedom * math.log(errors) + unshown
+        errors, leanest = fit_candidate(s, candidate, toll)
+        s.delay_scores[candidate] = min(s.delay_scores[candidate], freedom * (math.log(errors) + spread))
+        s.lean_scores[candidate] = min(s.lean_scores[candidate], freedom * (math.log(leanest) + spread))
+    best = _leanest(s, best)
+    for j in range(s.noise_size if s.lean_scores[best - 1] < record else 0):
+        s.winning_shape[j] = s.noise_shape[j]
+    return best
+
+
+@inline
+def _leanest(s: State, best: int) -> int:
     for delay in range(1, s.delay_candidates + 1):
-        best = delay if _lead(s, delay, best) > 0.0 else best
+        best = delay if s.lean_scores[delay - 1] < s.lean_scores[best - 1] else best
     return best
 
 
@@ -83,34 +98,62 @@ def _is_near(s: State, delay: int, other: int) -> bool:
 
 
 @inline
-def _excludes_the_rest(s: State, delay: int) -> bool:
-    excludes = True
+def _covers(s: State, earlier: int, delay: int) -> bool:
+    """Whether B at the earlier delay reaches the later one."""
+    return 0 < delay - earlier < s.input_orders[int(s.searched_input)]
+
+
+@inline
+def _strongest_rival(s: State, delay: int) -> int:
+    """Of the delays that would make another model of it. Returns `delay` if there is none."""
+    rival = delay
     for other in range(1, s.delay_candidates + 1):
-        excludes &= _is_near(s, delay, other) or _lead(s, delay, other) > s.decisive
-    return excludes
+        alike = _is_near(s, delay, other) or _covers(s, other + 1, delay)
+        rival = other if not alike and (rival == delay or _lead(s, other, rival) > 0.0) else rival
+    return rival
+
+
+@inline
+def _excludes_the_rest(s: State, delay: int) -> bool:
+    rival = _strongest_rival(s, delay)
+    return rival == delay or _lead(s, delay, rival) > s.decisive
 
 
 @inline
 def _lies_between(s: State, present: int, best: int) -> bool:
-    """Whether a fraction of a sample makes these two about as good.
+    """Whether `best` is a neighbour that only a fraction of a sample speaks for.
 
-    If `best` were the delay, it would lead its two neighbours alike. A longer B takes up the fraction itself.
+    If it were the delay, it would lead its two neighbours alike. A longer B takes up the fraction itself, and
+    while θ is confirmed it needs no first coefficient that is small beside the next.
     """
     beyond = 2 * best - present
-    if abs(best - present) != 1 or s.input_orders[int(s.searched_input)] > 1:
+    if abs(best - present) != 1:
         return False
+    if s.input_orders[int(s.searched_input)] > 1:
+        small = _lead(s, best, present) < s.tolerance * _lead(s, present, present + 1)
+        return best < present and small and s.verdict == OK
     inside = 1 <= beyond <= s.delay_candidates
     return inside and _lead(s, best, present) < CLEARLY_NEARER * _lead(s, best, beyond)
 
 
 @inline
-def _is_beaten(s: State, present: int, best: int, allowance: float) -> bool:
-    return _lead(s, best, present) - allowance > s.decisive and not _lies_between(s, present, best)
+def _starts_with_zeros(s: State, present: int, best: int) -> bool:
+    """Whether the response starts sharply at `best`. A single small coefficient shows only in many samples."""
+    if not (_covers(s, present, best) and best < s.delay_candidates):
+        return False
+    long_enough = best > present + 1 or s.searched_rows >= s.history_rows
+    return long_enough and _lead(s, best, best + 1) > SHARP and _lead(s, present, best) < 0.5 * s.decisive
 
 
 @inline
-def _switch(s: State, i: int, delay: int) -> None:
-    s.found_delays[i], s.relevant_rows = delay, s.searched_rows
+def _is_beaten(s: State, present: int, best: int) -> bool:
+    refuted = _lead(s, best, present) > s.decisive and not _lies_between(s, present, best)
+    return refuted or _starts_with_zeros(s, present, best)
+
+
+@inline
+def _switch(s: State, i: int, delay: int, rows: float) -> None:
+    s.found_delays[i], s.relevant_rows = delay, rows
     call(s.refit_history, s)
     for j in range(s.n):
         s.anchor[0, j] = s.last_theta[0, j] = s.theta[0, j]
@@ -131,41 +174,73 @@ def _unsettle(s: State, i: int) -> None:
 
 
 @inline
-def _best_under_its_own_noise(s: State, best: int) -> int:
-    for _ in range(2):
-        call(s.tune_noise, s, best)
-        earlier, best = best, call(s.score_delays, s)
-        if best == earlier or s.noise_gain < 1.0:
-            break
+def _is_challenged(s: State, i: int, best: int) -> bool:
+    """Whether the scores call for any step. A settled delay's neighbours are heard only in a long window."""
+    present = present_delay(s, i)
+    if not s.delay_settled[i]:
+        return _is_beaten(s, present, best) or _excludes_the_rest(s, best)
+    heard = s.searched_rows >= min(s.relevant_rows, FINE_ROWS) or not _is_near(s, present, best)
+    return heard and _is_beaten(s, present, best)
+
+
+@inline
+def _adopt_winning_noise(s: State) -> None:
+    for j in range(s.noise_size):
+        s.noise_shape[j] = s.winning_shape[j]
+
+
+def hear_delay(s: State, delay: int) -> int:
+    """Add the scores under the noise model that suits this delay. Returns the best delay."""
+    call(s.tune_noise, s, delay)
+    if s.noise_gain > 0.0:
+        call(s.score_delays, s)
+    _adopt_winning_noise(s)
+    return _leanest(s, present_delay(s, int(s.searched_input)))
+
+
+def weigh_delays(s: State, best: int) -> int:
+    """A wrong delay and a wrong noise model can prop each other up, so before any step the rivals get theirs.
+
+    Returns the best delay.
+    """
+    i, first = int(s.searched_input), best
+    call(s.hear_delay, s, first)
+    shape_noise(s, 1.0, False)  # plain least squares
+    best = call(s.score_delays, s)
+    if best != first:
+        _adopt_winning_noise(s)
+        best = call(s.hear_delay, s, best)
+    if _is_challenged(s, i, best):
+        rival = _strongest_rival(s, best)
+        best = call(s.hear_delay, s, rival)
+        if best != present_delay(s, i) != rival:
+            best = call(s.hear_delay, s, present_delay(s, i))
+    _adopt_winning_noise(s)
     return best
 
 
 def search_input(s: State, i: int) -> int:
     s.searched_input = i
-    present, settled, whole = (
-        present_delay(s, i),
-        s.delay_settled[i] > 0.0,
-        s.searched_rows >= s.relevant_rows,
-    )
+    for candidate in range(s.delay_candidates):
+        s.delay_scores[candidate] = s.lean_scores[candidate] = UNSCORED
+    for j in range(s.noise_size):
+        s.winning_shape[j] = s.noise_shape[j]
     best = call(s.score_delays, s)
-    if not best:
+    if not best or not (s.searched_rows >= s.relevant_rows or _is_challenged(s, i, best)):
         return 0
-    if not (whole or _is_beaten(s, present, best, 0.0) or (not settled and _excludes_the_rest(s, best))):
+    best = call(s.weigh_delays, s, best)
+    if not _is_challenged(s, i, best):
         return 0
-    best = _best_under_its_own_noise(s, best)
-    beaten = _is_beaten(s, present, best, 0.0)
-    if beaten:  # the present delay gets the noise model that suits it, too
-        call(s.tune_noise, s, present)
-        beaten = _is_beaten(s, present, best, s.noise_gain)
-    allowed = best < s.delay_candidates
-    if settled and beaten and not (whole and allowed and _is_near(s, present, best)):
+    present, settled, allowed = present_delay(s, i), s.delay_settled[i] > 0.0, best < s.delay_candidates
+    if settled and not (allowed and _is_near(s, present, best)):
         _unsettle(s, i)
-    elif beaten or not settled:
-        clear = allowed and _excludes_the_rest(s, best)
-        chosen = min(best, s.delay_candidates - 1)
-        if chosen != present and (beaten or (clear and not _lies_between(s, present, best))):
-            _switch(s, i, chosen)
-        s.delay_settled[i] = clear
+        return 0
+    clear, chosen = allowed and _excludes_the_rest(s, best), min(best, s.delay_candidates - 1)
+    if chosen != present and (_is_beaten(s, present, best) or not _lies_between(s, present, best)):
+        # A neighbour that wins a long window has the newer half of it, and maybe no more.
+        mixed = settled and s.searched_rows >= FINE_ROWS
+        _switch(s, i, chosen, s.searched_rows // 2.0 if mixed else s.searched_rows)
+    s.delay_settled[i] = clear
     return 0
 
 
