@@ -26,7 +26,9 @@ _SENTENCES = {
         "The noise hides whether the estimate is within the tolerance."
         " Excite the plant more, lengthen the memory, or raise the tolerance."
     ),
-    "noisy_derivative": "Noise in a derivative may shrink {} by more than the tolerance. Lower the bandwidth.",
+    "noisy_derivative": (
+        "Noise in a derivative may shrink {} by more than the tolerance. Lower the bandwidth."
+    ),
     "poor_fit": (
         "The best fit that was found misses the shape of the data by more than the tolerance."
         " Give a closer theta0, or mend the formula."
