@@ -11,6 +11,8 @@ from ..packing import plain
 from ..status import CODES
 from ..trust import Reason, spread_reasons
 from .recipes import Method
+from .recipes.costs import replies_derive
+from .recipes.derived import plain_derived, read_derived
 
 _BLAMING = ("at_rest", "quiet", "no_variation", "systematic_error", "noisy_derivative", "too_vague")
 _FROZEN = (Reason("frozen"),)
@@ -34,11 +36,23 @@ def plain_trusted(
     if not k.any():
         return None
     shape = (*(k.shape if method.lead else ()), *method.spec.theta_shape)
-    return {
+    trusted = {
         "k": plain(k.astype(int), False, bulk) if method.lead else int(k[0]),
         "theta": plain(theta.reshape(shape), binary, bulk),
         "stderr": plain(stderr.reshape(shape), binary, bulk),
     }
+    if method.layout.settings.get("finds_delay"):
+        delays = method.delays(memory, trusted=True)
+        trusted["nk"] = plain_delays(method, delays if members is None else delays[members], bulk)
+    if method.quantities.expressions and replies_derive(method.spec):
+        trusted["derived"] = plain_derived(read_derived(method, memory, True, members), binary, bulk)
+    return trusted
+
+
+def plain_delays(method: Method, delays: NDArray[np.intp], bulk: bool) -> Any:
+    """From (members, inputs), without the axes that this estimator doesn't have."""
+    delays = delays if delays.shape[1] > 1 else delays[:, 0]
+    return plain(delays if method.lead else np.asarray(delays[0]), False, bulk)
 
 
 def kinds_of(flags: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:

@@ -2,13 +2,17 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from rls_service.quantities import Derived
 from rls_service.status import Status
 from rls_service.trust import Reason, Trusted, spread_reasons
+
+if TYPE_CHECKING:
+    from rls_service.model import Model
 
 _STATUSES = {status.value: status for status in Status}
 
@@ -38,7 +42,8 @@ class Estimate:
             return None
         shape, k = (self._message.get("shapes") or {}).get("theta", -1), plain["k"]
         theta, stderr = _array(plain["theta"], shape), _array(plain["stderr"], shape)
-        return Trusted(theta, stderr, k if type(k) is int else np.array(k), self._model_maker())
+        derived = _derived(plain.get("derived"), theta.shape[:-1])
+        return Trusted(theta, stderr, k if type(k) is int else np.array(k), derived, self._model_maker())
 
     @property
     def reasons(self) -> Any:
@@ -79,16 +84,33 @@ class Description(Estimate):
         """θ by name."""
         return dict(zip(self.names, np.moveaxis(self.theta, -1, 0).tolist(), strict=True))
 
+    @property
+    def derived(self) -> Derived:
+        """(value, stderr) by name: the spec's `derived`, and a dynamic model's gain and times."""
+        return _derived(self.fields.get("derived"), self.theta.shape[:-1])
+
     def _model_maker(self) -> Any:
         from rls_service.spec import parse_spec
 
-        structure = None if "count" in self.spec else getattr(parse_spec(self.spec), "structure", None)
+        structure_at = None if "count" in self.spec else getattr(parse_spec(self.spec), "structure_at", None)
+        structure = structure_at and structure_at(self.fields["trusted"].get("nk"))
         return structure and (lambda theta: structure.model(theta, self.spec.get("sample_time")))
 
     def __getattr__(self, name: str) -> Any:
         if name == "fields" or name not in self.fields:
             raise AttributeError(f"the server's description has no {name!r}")
+        if name == "model":
+            return _ModelField(self.fields[name])
         return np.array(self.fields[name]) if name in ("P", "covariance") else self.fields[name]
+
+
+class _ModelField(dict[str, Any]):
+    """The plain map that `get` carries. Called, it gives the `Model`, as an estimator's `model()` does."""
+
+    def __call__(self) -> "Model":
+        from rls_service.model import Model
+
+        return Model.from_dict(self)
 
 
 def read_estimate(name: str, reply: dict[str, Any]) -> Estimate:
@@ -126,6 +148,13 @@ def _values(reply: dict[str, Any]) -> tuple[int, Any, Any, Any, Any, Any, Any, A
         innovations,
         get("members"),
     )
+
+
+def _derived(plain: dict[str, Any] | None, shape: tuple[int, ...]) -> Derived:
+    pairs = plain or {}
+    if shape:
+        pairs = {name: [_array(each, shape) for each in pair] for name, pair in pairs.items()}
+    return Derived.of(pairs)
 
 
 def _array(value: Any, shape: Any) -> NDArray[np.float64]:

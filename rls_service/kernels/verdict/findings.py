@@ -134,10 +134,9 @@ def pronounce(s: State, outdated: Value) -> Value:
     if s.own_findings:
         own = call(s.own_findings, s)
         refutations += 0.0 + (own & int(status.POOR_FIT))
-        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE + status.TOO_VAGUE))
-        refutations += where(
-            refutations > 0.0, 0.0 + (own & int(status.NOISY_DERIVATIVE)), 0.0
-        )  # the likely cause
+        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE + status.TOO_VAGUE + status.UNCERTAIN_DELAY))
+        likely_cause = 0.0 + (own & int(status.NOISY_DERIVATIVE))
+        refutations += where(refutations > 0.0, likely_cause, 0.0)
 
     unexplained = inverted(confirmed) & (doubts + refutations == 0.0)
     just_changed = (s.findings == status.CHANGED) & (s.span < s.shortest)

@@ -7,7 +7,7 @@ from typing import Any
 
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.requests import Change, Delete
-from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Joined, Journal, Part
+from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Joined, Journal, FramePart
 from rls_service.server.engine.lines import Steps
 from rls_service.server.engine.numbering import NEXT, REPEAT, Stream, Turn
 from rls_service.server.engine.registry import Registry
@@ -83,7 +83,7 @@ class Admission:
         if len(frame) <= 2 * _PART_BYTES:
             return frame
         for offset in range(0, len(frame), _PART_BYTES):
-            part = Part(request.name, offset, frame[offset : offset + _PART_BYTES])
+            part = FramePart(request.name, offset, frame[offset : offset + _PART_BYTES])
             self._journal.items.append(part)
             self._kept[request.name] -= len(part.data)
             self._journal.held -= len(part.data)

@@ -33,7 +33,7 @@ class Seen(msgspec.Struct, array_like=True, tag="seen"):
     seq: int | float | None
 
 
-class Part(msgspec.Struct, array_like=True, tag="part"):
+class FramePart(msgspec.Struct, array_like=True, tag="part"):
     """Some of a large request's frame. The parts have a record each, so that none holds up the loop."""
 
     name: str
@@ -50,7 +50,7 @@ class Joined(msgspec.Struct, array_like=True, tag="joined"):
     seq: int | float | None
 
 
-Item = bytes | Gap | BlockState | Seen | Part | Joined
+Item = bytes | Gap | BlockState | Seen | FramePart | Joined
 
 # The most that storing adds to a frame: its framing, a gap before it, and a record to itself.
 ITEM_OVERHEAD = 256

@@ -7,7 +7,7 @@ import msgspec
 
 from rls_service.protocol import requests
 from rls_service.server.engine import actions
-from rls_service.server.engine.journal import BlockState, Gap, Item, Joined, Part
+from rls_service.server.engine.journal import BlockState, Gap, Item, Joined, FramePart
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.storage import unusable
 from rls_service.server.storage.records import Record
@@ -27,7 +27,7 @@ class ChangeReader:
         """The requests and other items in one record. A `Joined` is left only if parts are missing."""
         changes: list[Any] = []
         for item in _decode(body):
-            if isinstance(item, Part):
+            if isinstance(item, FramePart):
                 self._add(item)
             elif isinstance(item, Joined):
                 frame = self._parts.pop(item.name, b"")
@@ -36,7 +36,7 @@ class ChangeReader:
                 changes.append(requests.decode_request(item) if isinstance(item, bytes) else item)
         return changes
 
-    def _add(self, part: Part) -> None:
+    def _add(self, part: FramePart) -> None:
         if not part.offset:  # Any earlier ones were cut off by a crash.
             self._parts[part.name] = bytearray()
         if len(frame := self._parts.get(part.name, bytearray())) == part.offset:
