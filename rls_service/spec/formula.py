@@ -1,7 +1,8 @@
 """The description of a formula: an equation in named parameters and signals."""
 
 import functools
-from typing import ClassVar
+import weakref
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -10,9 +11,11 @@ from ..language.equation import MAX_PARAMETERS, Equation
 from .options import Spec, check_given, check_names
 
 _equation = functools.lru_cache(maxsize=256)(Equation)
+# Parsing is slow, so it is never repeated while a spec holds the result, however many others there are.
+_in_use: weakref.WeakValueDictionary[tuple[Any, ...], Equation] = weakref.WeakValueDictionary()
 
 
-class FormulaSpec(Spec, frozen=True, kw_only=True, tag="formula"):
+class FormulaSpec(Spec, frozen=True, kw_only=True, dict=True, tag="formula"):
     formula: str
     unknowns: tuple[str, ...] = msgspec.field(name="parameters")
     sample_time: float | None = None
@@ -20,9 +23,10 @@ class FormulaSpec(Spec, frozen=True, kw_only=True, tag="formula"):
 
     input_field: ClassVar[str] = "signals"
 
-    @property
+    @functools.cached_property
     def equation(self) -> Equation:
-        return _equation(self.formula, self.unknowns, self.sample_time, self.bandwidth)
+        key = self.formula, self.unknowns, self.sample_time, self.bandwidth
+        return _in_use.get(key) or _in_use.setdefault(key, _equation(*key))
 
     @property
     def parameters(self) -> int:
