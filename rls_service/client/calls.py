@@ -1,5 +1,6 @@
 """What a client can ask of a server. `Client` and `AsyncClient` both get their methods from here."""
 
+import contextlib
 import secrets
 import time
 from collections.abc import Mapping
@@ -11,7 +12,17 @@ from rls_service.arrays import by_name, labels_of, numbers
 from rls_service.client.gathering import pages, ping, whole_info
 from rls_service.client.pipelining import WINDOW_BYTES, Estimates, Pipeline, estimate_of, joined
 from rls_service.client.plans import Message, Plan, feeding, method
-from rls_service.client.samples import pieces, with_arrays
+from rls_service.client.samples import (
+    framing_bytes,
+    pieces,
+    rows_of,
+    signal_fields,
+    with_arrays,
+    with_fields,
+    with_signals,
+)
+from rls_service.language.equation import MAX_SIGNALS
+from rls_service.language.tables import names_in, signals_of
 from rls_service.protocol import DEFAULT_ENDPOINT, SMALL_MESSAGE_BYTES, UPLOAD_AGAIN, Code, ServiceError
 from rls_service.protocol.estimates import (
     Description,
@@ -57,14 +68,22 @@ class Calls:
         return {key: value for key, value in reply.items() if key not in ("ok", "id")}
 
     @method
-    def create(self, name: str, estimator: Any, publish_rate: float | None = None) -> Plan[None]:
-        """Create from a spec, or from an estimator or snapshot with what it has learned.
+    def create(
+        self, name: str, estimator: Any = None, publish_rate: float | None = None, **options: Any
+    ) -> Plan[None]:
+        """Create from a spec or its `options`, or from an estimator or snapshot with what it has learned.
 
         If the name exists with the same spec, nothing changes, and a snapshot of another state is refused.
         A kind of estimator that the server has not met takes seconds to compile, and this waits for it
         while the server stays alive.
         """
         message: Message = {"op": "create", "name": name, "publish_rate": publish_rate}
+        if options:
+            if estimator is not None:
+                raise TypeError(
+                    f"create takes a spec or an estimator, or else options such as {min(options)}"
+                )
+            estimator = options
         if isinstance(estimator, Mapping) or hasattr(estimator, "to_dict"):
             message["spec"] = dict(estimator) if isinstance(estimator, Mapping) else estimator.to_dict()
         elif isinstance(estimator, Snapshot) or hasattr(estimator, "snapshot"):
@@ -82,17 +101,18 @@ class Calls:
 
     @feeding
     def update(
-        self, name: str, phi: Any, y: Any, weight: Any = None, t: float | None = None, **fields: Any
+        self, name: str, phi: Any, y: Any = None, weight: Any = None, t: float | None = None, **fields: Any
     ) -> Plan[Estimate]:
         """Give one sample and get the estimate after it. For a dynamic model `phi` is u, or None if
-        `set_input` follows. `fields` are such as `members` and `instrument`.
+        `set_input` follows. For a formula it is the signals by name, and there is no `y`. `fields` are such
+        as `members` and `instrument`.
         """
         message = yield from self._samples("update", name, phi, {"y": y, "weight": weight, "t": t, **fields})
         return read_estimate(name, (yield from self._session.call(message, True)))
 
     @feeding
     def send(
-        self, name: str, phi: Any, y: Any, weight: Any = None, t: float | None = None, **fields: Any
+        self, name: str, phi: Any, y: Any = None, weight: Any = None, t: float | None = None, **fields: Any
     ) -> Plan[Estimates]:
         """Give one sample without waiting for it, unless too many are in flight.
 
@@ -108,29 +128,30 @@ class Calls:
 
     @feeding
     def run(
-        self, name: str, phi: Any, y: Any, weight: Any = None, t: Any = None, **fields: Any
+        self, name: str, phi: Any, y: Any = None, weight: Any = None, t: Any = None, **fields: Any
     ) -> Plan[Estimate]:
         """Give a block of samples, time along the first axis. The estimate has their `innovations`.
 
+        A formula takes a dict of arrays or a data frame, and ignores the columns that it lacks.
         A block past the server's message limit goes in pieces, and an error then leaves earlier ones taken.
         """
-        phi = yield from self._in_order("run", name, phi)
-        given = {"x": phi, "y": y, "weight": weight, "t": t, **fields}
-        arrays = {
+        arrays = yield from self._columns("run", name, phi)
+        given = {"x": arrays.pop("x", None), "y": y, "weight": weight, "t": t, **fields}
+        arrays |= {
             field: value if field == "members" else numbers(value, "phi or u" if field == "x" else field)
             for field, value in given.items()
             if value is not None
         }
         size = sum(np.asarray(array).nbytes for array in arrays.values())
         limit = SMALL_MESSAGE_BYTES
-        if size >= SMALL_MESSAGE_BYTES // 2:
+        if size + framing_bytes(arrays) >= SMALL_MESSAGE_BYTES // 2:
             with self._session.before_sending(name):
                 limit = yield from self._session.message_limit()
-        if size + 4096 < limit or np.shape(arrays.get("x", arrays["y"]))[:1] != np.shape(arrays["y"])[:1]:
-            message = with_arrays({"op": "run", "name": name}, arrays)
+        if size + framing_bytes(arrays) < limit or not (rows := rows_of(arrays)):
+            message = with_fields({"op": "run", "name": name}, arrays)
             return estimate_of((message, (yield from self._session.call(message, True))))
-        cut = pieces(arrays, min(limit, WINDOW_BYTES // 4))
-        messages = (with_arrays({"op": "run", "name": name}, piece) for piece in cut)
+        cut = pieces(arrays, rows, min(limit, WINDOW_BYTES // 4))
+        messages = (with_fields({"op": "run", "name": name}, piece) for piece in cut)
         return joined((yield from self._session.stream(name, messages)))
 
     @method
@@ -155,8 +176,12 @@ class Calls:
 
     @method
     def predict(self, name: str, phi: Any = None) -> Plan[Any]:
-        """φᵀθ for one φ or for rows of them. A dynamic model predicts its next output."""
-        reply = yield from self._session.call((yield from self._samples("predict", name, phi, {})))
+        """φᵀθ for one φ or for rows of them. A dynamic model predicts its next output.
+
+        A formula predicts its side that has no parameters, from the signals of the other.
+        """
+        arrays = yield from self._columns("predict", name, phi)
+        reply = yield from self._session.call(with_fields({"op": "predict", "name": name}, arrays))
         return np.array(reply["prediction"]) if isinstance(reply["prediction"], list) else reply["prediction"]
 
     @method
@@ -259,15 +284,42 @@ class Calls:
         return read_estimate(name, (yield from self._session.call(message, True)))
 
     def _samples(self, op: str, name: str, phi: Any, arrays: dict[str, Any]) -> Plan[Message]:
-        arrays["x"] = (
-            phi if type(phi) in (list, np.ndarray, float) else (yield from self._in_order(op, name, phi))
-        )
+        if type(phi) not in (list, np.ndarray, float) and phi is not None:
+            if isinstance(phi, Mapping) or (arrays["y"] is None and _has_names(phi)):
+                signals = phi if isinstance(phi, Mapping) else {each: phi[each] for each in names_in(phi)}
+                return with_signals(with_arrays({"op": op, "name": name}, arrays), signals)
+            phi = (yield from self._columns(op, name, phi))["x"] if labels_of(phi) is not None else phi
+        arrays["x"] = phi
         return with_arrays({"op": op, "name": name}, arrays)
 
-    def _in_order(self, op: str, name: str, phi: Any) -> Plan[Any]:
-        """Columns that carry the estimator's names are matched by name, as they are locally."""
-        if labels_of(phi) is None:
-            return phi
+    def _columns(self, op: str, name: str, table: Any) -> Plan[dict[str, Any]]:
+        """As `x`, or as a formula's `signal_fields`. Columns are matched by name, as they are locally."""
+        if isinstance(table, Mapping):
+            with contextlib.suppress(TypeError, ValueError):
+                # The server passes over spare columns, so a plain table saves asking which are needed.
+                fields = signal_fields(table)
+                if len(fields) <= MAX_SIGNALS and (op == "predict" or rows_of(fields)):
+                    return fields
+        elif not _has_names(table):
+            return {"x": table}
         with self._session.before_sending(None if op == "predict" else name):
             spec = (yield from self._session.call({"op": "get", "name": name}))["spec"]
-        return by_name(phi, spec["names"]) if "names" in spec and "n" in spec else phi  # Only φ has an n.
+        if "formula" in spec and op != "update":
+            return signal_fields(_needed(table, spec, whole=op == "run"))
+        if isinstance(table, Mapping):
+            raise TypeError(f"{name} takes arrays: signals by name are for a formula")
+        return {"x": by_name(table, spec["names"]) if "names" in spec and "n" in spec else table}  # φ has n.
+
+
+def _has_names(table: Any) -> bool:
+    return labels_of(table) is not None or bool(getattr(getattr(table, "dtype", None), "names", None))
+
+
+def _needed(table: Any, spec: dict[str, Any], whole: bool) -> dict[str, Any]:
+    """A formula's own signals in a table, whose other columns may hold anything. `whole` asks for all."""
+    from rls_service.spec import parse_spec
+
+    formula: Any = parse_spec(spec)
+    present = names_in(table)
+    names = [each for each in formula.equation.signals if whole or each in present]
+    return dict(zip(names, signals_of(table, names, only=False), strict=True))

@@ -12,6 +12,7 @@ import numpy as np
 
 from rls_service.client.plans import Message, Plan
 from rls_service.client.resending import FIRST_RESEND_SECONDS
+from rls_service.client.samples import innovations_shape
 from rls_service.client.session import Session
 from rls_service.protocol import ServiceError
 from rls_service.protocol.estimates import Estimate, read_estimate
@@ -155,7 +156,7 @@ def estimate_of(exchange: tuple[Message, Message]) -> Estimate:
     message, reply = exchange
     estimate = read_estimate(message["name"], reply)
     if message["op"] == "run" and estimate.innovations is None:  # They were in a reply that was lost.
-        estimate.innovations = np.full(message.get("shapes", {}).get("y") or np.shape(message["y"]), np.nan)
+        estimate.innovations = np.full(innovations_shape(message, estimate.theta.shape), np.nan)
     return estimate
 
 

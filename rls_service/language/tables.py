@@ -8,7 +8,7 @@ from .parsing import listed, suggestion
 
 def signals_of(table: Any, names: Sequence[str], *, only: bool) -> list[Any]:
     """The values called `names`, in that order. With `only`, any other name is refused."""
-    present = _names_in(table)
+    present = names_in(table)
     for name in names:
         if name not in present:
             spare = [each for each in present if isinstance(each, str) and each not in names]
@@ -22,7 +22,7 @@ def signals_of(table: Any, names: Sequence[str], *, only: bool) -> list[Any]:
     return [table[name] for name in names]
 
 
-def _names_in(table: Any) -> Any:
+def names_in(table: Any) -> Any:
     if isinstance(table, Mapping):
         return table
     for labels in (getattr(table, "columns", None), getattr(getattr(table, "dtype", None), "names", None)):

@@ -1,6 +1,8 @@
 """Every request's fields, and the one function that turns a frame into a request."""
 
+import contextlib
 import math
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -8,6 +10,8 @@ import numpy as np
 from msgspec import Meta, Raw
 
 from rls_service.arrays import PACKED, Flat
+from rls_service.language.equation import MAX_SIGNALS
+from rls_service.language.parsing import MAX_LENGTH
 from rls_service.protocol import MAX_LIST_BYTES, MAX_NAME_LENGTH, NAME_PATTERN, Code, ServiceError
 
 # Python's `re` would double the cost of decoding a sample, so the pattern is checked only by `create`.
@@ -18,6 +22,12 @@ Rate = Annotated[float, Meta(ge=1e-6, le=1e9)] | None
 
 # A lone number stands for a vector of one: MATLAB and Octave cannot tell them apart.
 Array = float | bytes | list[float | list[float | list[float | list[float]]]]
+
+# A formula's signal has an axis for time and one for a bank's members. Nil is a missing value.
+Signal = float | bytes | list[float | list[float | None] | None] | None
+_SignalName = Annotated[str, Meta(max_length=MAX_LENGTH)]
+Signals = Annotated[dict[_SignalName, Signal], Meta(max_length=MAX_SIGNALS)]
+SIGNAL_PREFIX = "signals."  # Before a signal's name in `shapes`.
 
 # Arrays that only some models take with a sample; a spec's `sample_fields` names its own.
 SAMPLE_FIELDS = ("instrument", "noise", "members")
@@ -68,6 +78,7 @@ class Predict(Named, tag="predict"):
     phi: Array | None = None
     u: Array | None = None
     x: Array | None = None  # Whichever of the two the estimator takes.
+    signals: Signals | None = None
 
 
 class Upload(Named, tag="upload", kw_only=True):
@@ -104,10 +115,11 @@ class ForMembers(Change):
 
 
 class Samples(ForMembers, kw_only=True):
-    y: Array
+    y: Array | None = None
     phi: Array | None = None
     u: Array | None = None
     x: Array | None = None  # Whichever of the two the estimator takes.
+    signals: Signals | None = None  # A formula's, in place of all four.
     instrument: Array | None = None
     noise: Array | None = None
 
@@ -179,8 +191,11 @@ _decode_header = msgspec.msgpack.Decoder(_Header).decode
 _FIELDS = ["op", *sorted({field for kind in _KINDS for field in kind.__struct_fields__})]
 _Undecoded = msgspec.defstruct("_Undecoded", [(f, Raw, Raw()) for f in _FIELDS], forbid_unknown_fields=True)
 _decode_raw = msgspec.msgpack.Decoder(_Undecoded).decode
-_BIN_MARKERS = (b"\xc4", b"\xc5", b"\xc6")
-_BIN_32_HEADER = 5
+_RawSignals = Annotated[dict[_SignalName, Raw], Meta(max_length=MAX_SIGNALS)]
+_decode_raw_signals = msgspec.msgpack.Decoder(_RawSignals | None).decode
+_decode_signal = msgspec.msgpack.Decoder(Signal).decode
+_BIN_MARKERS = (0xC4, 0xC5, 0xC6)
+_LONG_BIN_HEADERS = {0xC5: 3, 0xC6: 5}  # Their bytes, by their markers.
 _DECODE_ERRORS = (msgspec.DecodeError, RecursionError, UnicodeError)
 
 
@@ -224,6 +239,8 @@ def is_same(first: Request, second: Request) -> bool:
 def _is_equal(a: Any, b: Any) -> bool:
     if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
         return type(a) is type(b) and np.array_equal(a, b, equal_nan=True)
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(_is_equal(a[name], b[name]) for name in a)
     return bool(a == b)
 
 
@@ -246,8 +263,11 @@ def checked_seq(request: Change) -> int:
 
 
 def _apply_shapes(request: Request, shapes: dict[str, list[int | float]]) -> None:
+    signals = getattr(request, "signals", None) or {}
     for field, shape in shapes.items():
         packed = getattr(request, field, None) if field in _ARRAY_FIELDS else None
+        if is_signal := field.startswith(SIGNAL_PREFIX):
+            packed = signals.get(field.removeprefix(SIGNAL_PREFIX))
         whole = all(0 <= size < 2**31 and size == int(size) for size in shape)
         if not (
             isinstance(packed, PACKED) and whole and 0 < memoryview(packed).nbytes == 8 * math.prod(shape)
@@ -255,26 +275,44 @@ def _apply_shapes(request: Request, shapes: dict[str, list[int | float]]) -> Non
             raise ServiceError(
                 Code.BAD_REQUEST, f"shapes: {field[:64]} must be bin of float64 in shape {shape}"
             )
-        setattr(request, field, np.frombuffer(packed, "<f8").reshape([int(size) for size in shape]))
+        array = np.frombuffer(packed, "<f8").reshape([int(size) for size in shape])
+        if is_signal:
+            signals[field.removeprefix(SIGNAL_PREFIX)] = array
+        else:
+            setattr(request, field, array)
 
 
 def _decode_large(frame: bytes) -> Any:
     """Its arrays stay in the frame, since a decoder's copy would stop every thread for milliseconds."""
     fields = {name: raw for name, raw in msgspec.structs.asdict(_decode_raw(frame)).items() if len(raw)}
-    views = {name: memoryview(raw) for name, raw in fields.items()}
-    if sum(len(view) for view in views.values() if view[:1] not in _BIN_MARKERS) > MAX_LIST_BYTES:
+    signals = _decode_raw_signals(fields["signals"]) if "signals" in fields else None
+    others = [raw for name, raw in fields.items() if name != "signals"]
+    views = map(memoryview, [*others, *(signals or {}).values()])
+    if sum(len(view) for view in views if view[0] not in _BIN_MARKERS) > MAX_LIST_BYTES:
         raise ServiceError(
             Code.LIMIT, f"a request may hold {MAX_LIST_BYTES} bytes of lists: send large arrays as bin"
         )
-    arrays = {
-        name: view[_BIN_32_HEADER:]
-        for name, view in views.items()
-        if name in _ARRAY_FIELDS and view[:1] == _BIN_MARKERS[-1] and len(view) % 8 == _BIN_32_HEADER
-    }
-    request = _decode(msgspec.msgpack.encode(fields | dict.fromkeys(arrays, b"")) if arrays else frame)
-    for name, view in arrays.items():
-        setattr(request, name, np.frombuffer(view, "<f8").view(Flat))
+    arrays = _in_place((name, raw) for name, raw in fields.items() if name in _ARRAY_FIELDS)
+    columns = _in_place((signals or {}).items())
+    outline = fields | dict.fromkeys(arrays, b"")
+    if signals:
+        outline["signals"] = signals | dict.fromkeys(columns, b"")
+    request: Any = _decode(msgspec.msgpack.encode(outline) if arrays or columns else frame)
+    for name, array in arrays.items():
+        setattr(request, name, array)
+    if columns:
+        request.signals.update(columns)
     return request
+
+
+def _in_place(values: Iterable[tuple[str, Raw]]) -> dict[str, Flat]:
+    """Those that are a long bin of float64, as arrays on the frame's own memory."""
+    arrays = {}
+    for name, raw in values:
+        view = memoryview(raw)
+        if len(view) % 8 == (header := _LONG_BIN_HEADERS.get(view[0])):
+            arrays[name] = np.frombuffer(view[header:], "<f8").view(Flat)
+    return arrays
 
 
 def _explain(frame: bytes, error: Exception) -> ServiceError:
@@ -287,4 +325,19 @@ def _explain(frame: bytes, error: Exception) -> ServiceError:
         return ServiceError(Code.BAD_REQUEST, f"op must be one of {', '.join(ops)}, not {op!r}")
     if str(error).endswith("`$.name`"):
         return ServiceError(Code.BAD_REQUEST, f"name must be 1 to {MAX_NAME_LENGTH} letters, digits and _.-")
+    if "`$.signals[...]" in str(error) and (problem := _signal_at_fault(frame)):
+        return ServiceError(Code.BAD_REQUEST, f"{op}: {problem}")
     return ServiceError(Code.BAD_REQUEST, f"{op}: {error}")
+
+
+def _signal_at_fault(frame: bytes) -> str | None:
+    """The decoder's own message leaves out a map's key."""
+    with contextlib.suppress(*_DECODE_ERRORS):
+        undecoded: Any = _decode_raw(frame)
+        for name, raw in (_decode_raw_signals(undecoded.signals) or {}).items():
+            try:
+                if memoryview(raw)[0] not in _BIN_MARKERS:
+                    _decode_signal(raw)
+            except msgspec.ValidationError as error:
+                return f"the signal {name[:64]!r}: {error}"
+    return None

@@ -10,6 +10,8 @@ import urllib.request
 import pytest
 import zmq
 
+from rigs.axis import AXIS, samples, simulated
+from rigs.samples import local
 from rigs.servers import ANY_PORT, PATIENCE, wait_until
 from rigs.shards import NAMES, SPEC, Load, Sharded, roomy_endpoint
 from rls_service.cli import main
@@ -230,3 +232,15 @@ def test_a_start_that_fails_says_why(start_shards):
         start_shards(2, "--discard", "absent")
     with pytest.raises(AssertionError, match="from 1 to 500"):
         start_shards(0)
+
+
+def test_formulas_on_each_shard_go_on_after_one_is_killed(start_shards):
+    service, table = start_shards(2), simulated(1000)
+    with Client(service.endpoint, PATIENCE) as client:
+        for name in ON.values():
+            client.create(name, AXIS)
+            client.run(name, {signal: column[:900] for signal, column in table.items()})
+        service.kill_shard(0)
+        for name in ON.values():
+            *_, estimate = (client.update(name, sample) for sample in samples(table)[900:])
+            assert estimate.theta == pytest.approx(local(AXIS).run(table).theta, rel=1e-10)

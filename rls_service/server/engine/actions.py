@@ -6,6 +6,7 @@ from typing import Any
 
 from rls_service import estimators
 from rls_service.arrays import numbers
+from rls_service.language.parsing import listed
 from rls_service.protocol import requests
 from rls_service.protocol.requests import SAMPLE_FIELDS, Change, Create, Run, Samples, Update
 from rls_service.server.engine.registry import Entry
@@ -17,11 +18,20 @@ _LISTED = {list, float, type(None)}
 
 def take_sample(entry: Entry, request: Update, unlocked: bool = False) -> Any:
     """Update with one sample, and return its innovation. `unlocked` lets other threads run meanwhile."""
+    if entry.takes_signals:
+        return _take_signals(entry, request, unlocked)
     regressor = input_of(entry, request)
     if request.instrument is None and request.noise is None and request.members is None and not unlocked:
         return entry.estimator.update(regressor, request.y, request.weight, request.t)
     update = entry.estimator.update_unlocked if unlocked else entry.estimator.update
     return update(regressor, request.y, request.weight, request.t, **_extras(entry, request))
+
+
+def _take_signals(entry: Entry, request: Update, unlocked: bool) -> Any:
+    signals, estimator = _signals_in(entry, request), entry.estimator
+    if request.y is request.instrument is request.noise is request.members is None and not unlocked:
+        return estimator.update(signals, weight=request.weight, t=request.t)
+    return estimator.update_unlocked(signals, request.y, request.weight, request.t, **_extras(entry, request))
 
 
 def block_of(entry: Entry, request: Run) -> Any:
@@ -44,10 +54,11 @@ def members_of(request: requests.Named) -> Any:
 
 def is_binary(request: Change) -> bool:
     """Whether its samples came as bin, and so the reply's arrays go as bin."""
-    return (
-        isinstance(request, Samples)
-        and not {type(request.phi), type(request.u), type(request.x), type(request.y)} <= _LISTED
-    )
+    if not isinstance(request, Samples):
+        return False
+    if request.signals is None:
+        return not {type(request.phi), type(request.u), type(request.x), type(request.y)} <= _LISTED
+    return not _LISTED.issuperset(map(type, request.signals.values()))
 
 
 def command(entry: Entry, request: Change) -> None:
@@ -56,7 +67,8 @@ def command(entry: Entry, request: Change) -> None:
     match request:
         case requests.Input():
             if not entry.dynamic:
-                raise ValueError(f"{entry.name} takes phi with each sample: input is for dynamic models")
+                field = entry.declared.input_field
+                raise ValueError(f"{entry.name} takes {field} with each sample: input is for dynamic models")
             estimator.set_input(request.u, members)
         case requests.Freeze():
             estimator.freeze(members)
@@ -90,7 +102,7 @@ def snapshot_of(entry: Entry) -> bytes:
 
 def after_gap(entry: Entry, act: Callable[[], Any]) -> Any:
     """Refill the lags, then act. If that is refused, the lags are as they were."""
-    if not entry.dynamic:
+    if not entry.has_lags:
         return act()
     undo = entry.estimator.undoing()
     try:
@@ -126,6 +138,8 @@ def _parse(packed: bytes) -> Spec:
 
 
 def input_of(entry: Entry, request: Samples | requests.Predict) -> Any:
+    if request.signals is not None or entry.takes_signals:
+        return _signals_in(entry, request)
     own = request.u if entry.dynamic else request.phi
     other = request.phi if entry.dynamic else request.u
     if other is None and (own is None or request.x is None):
@@ -134,6 +148,15 @@ def input_of(entry: Entry, request: Samples | requests.Predict) -> Any:
     raise ValueError(
         f"{entry.name} takes {field}: send one of {field} and x, and not {'phi' if entry.dynamic else 'u'}"
     )
+
+
+def _signals_in(entry: Entry, request: Samples | requests.Predict) -> dict[str, Any]:
+    if not entry.takes_signals:
+        raise ValueError(f"{entry.name} takes {entry.declared.input_field}: signals are for a formula")
+    if request.phi is request.u is request.x is None:
+        return request.signals or {}
+    names = listed(entry.estimator.spec.equation.signals)
+    raise ValueError(f"{entry.name} is a formula: send signals, a map of {names}, and not phi, u or x")
 
 
 def _extras(entry: Entry, request: Samples) -> dict[str, Any]:

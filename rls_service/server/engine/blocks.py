@@ -3,11 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from rls_service.arrays import Array
+from rls_service.arrays import PACKED, Array, numbers
 from rls_service.estimators.block import Block
+from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.requests import Run
 from rls_service.server.engine import actions
 from rls_service.server.engine.feed import Feed
@@ -23,11 +25,16 @@ _LONG_SECONDS = 0.2
 # Any row of a window may refit it, so its slices are cut for that, but stay worth handing to a thread.
 _REFITTING_SLICE_SECONDS = 1.0
 _LEAST_SLICE_SECONDS = 0.0005
+_SECONDS_A_SIGNAL = 20e-6
+_MOST_SPREAD_BYTES = 256 * 1024 * 1024
 
 
 def take(entry: Entry, request: Run, size: int, gap: bool, workers: Workers, feed: Feed) -> Steps[Array]:
     """Check a whole block, then take all of it or none. Returns its innovations."""
-    block = yield from workers.do(_seconds_to_check(request, size), actions.block_of, entry, request)
+    seconds = _seconds_to_check(request, size)
+    if request.signals and entry.takes_signals:
+        seconds += 1e-9 * (yield from workers.do(seconds, _spread_bytes, entry, request, size))
+    block = yield from workers.do(seconds, actions.block_of, entry, request)
     if not len(block):
         raise ValueError("a block needs at least one sample")
     seconds = _seconds_to_run(entry, block)
@@ -38,7 +45,7 @@ def take(entry: Entry, request: Run, size: int, gap: bool, workers: Workers, fee
     try:
         if entry.standing:
             undo = yield from workers.do(UNKNOWN_SECONDS, entry.estimator.undoing)
-        if gap and entry.dynamic:
+        if gap and entry.has_lags:
             yield from workers.do(entry.costs.sample, entry.estimator.mark_gap)
         return (yield from _in_slices(entry, block, max(seconds, entry.costs.sample), workers, undo))
     finally:
@@ -57,8 +64,31 @@ def shortest_item(entry: Entry, request: Run, frame: bytes, workers: Workers) ->
 
 def _seconds_to_check(request: Run, size: int) -> float:
     """Lists are converted number by number and noise is factorised, but bin is at most copied."""
-    quick = request.noise is None and list not in map(type, (request.phi, request.u, request.x, request.y))
-    return size * (1e-9 if quick else 10e-9)
+    signals = list((request.signals or {}).values())
+    arrays = (request.phi, request.u, request.x, request.y, *signals)
+    quick = request.noise is None and list not in map(type, arrays)
+    return size * (1e-9 if quick else 10e-9) + _SECONDS_A_SIGNAL * len(signals)
+
+
+def _spread_bytes(entry: Entry, request: Run, size: int) -> int:
+    """A signal that a bank's members share is copied for each, so a block can far outgrow its frame."""
+    signals, width = (request.signals or {}).values(), entry.declared.count or 1
+    if request.members is not None:
+        width = max(1, numbers(request.members, "members").size)
+    spread = 8 * width * len(signals) * max(_rows_in(each, width) for each in signals)
+    if spread > max(_MOST_SPREAD_BYTES, 8 * size):
+        raise ServiceError(
+            Code.LIMIT,
+            f"with its shared signals copied for {width:,} members, this block has {spread:,} bytes, and "
+            f"the limit is {_MOST_SPREAD_BYTES:,}: send fewer rows at a time",
+        )
+    return spread
+
+
+def _rows_in(signal: Any, width: int) -> int:
+    if isinstance(signal, PACKED):
+        return (len(signal) // 8 if type(signal) is bytes else len(signal)) // width
+    return len(signal) if type(signal) is list or np.ndim(signal) else 1
 
 
 def _seconds_to_run(entry: Entry, block: Block) -> float:

@@ -198,5 +198,5 @@ class Changes:
 
     def _record_gap(self, entry: Entry) -> None:
         self._counters.gaps += 1
-        if entry.dynamic:
+        if entry.has_lags:
             self._journal.items.append(Gap(entry.name))

@@ -1,4 +1,4 @@
-"""Compiling and building estimators away from the loop.
+"""Parsing formulas, compiling and building estimators away from the loop.
 
 Compiling holds the interpreter's lock for seconds, so another process does it and fills the cache on
 disk. Loading from that cache is short enough for a thread.
@@ -14,7 +14,8 @@ from typing import Any
 import msgpack
 
 from rls_service import estimators
-from rls_service.server.engine.actions import new_estimator
+from rls_service.protocol.requests import Create
+from rls_service.server.engine.actions import new_estimator, origin_of
 from rls_service.server.engine.lines import Steps
 from rls_service.server.engine.workers import UNKNOWN_SECONDS, Workers
 from rls_service.snapshot import Snapshot
@@ -30,6 +31,8 @@ class Compiler:
     def __init__(self, wake: Callable[[], None]) -> None:
         self.wake = wake
         self._thread = Workers(wake, 1, "compiler")
+        # Parsing is Python, so each further thread at it would take a turn at the lock before the loop.
+        self._parser = Workers(wake, 1, "parser")
         self._child: subprocess.Popen[bytes] | None = None
         self._closed = False
         self._quick: set[Spec] = set()
@@ -37,6 +40,10 @@ class Compiler:
     def is_quick(self, spec: Spec) -> bool:
         """Whether the loop may build this itself. For a new spec, even working out its size takes a while."""
         return spec in self._quick
+
+    def parse(self, request: Create) -> Steps[tuple[Spec, Snapshot | None]]:
+        """A job's step for `origin_of` a formula, which takes from a millisecond to a tenth of a second."""
+        return self._parser.do(UNKNOWN_SECONDS, _parsed, request)
 
     def build(self, spec: Spec, snapshot: Snapshot | None) -> Steps[Any]:
         """A job's step that makes an estimator, compiling if need be."""
@@ -47,6 +54,7 @@ class Compiler:
         if self._child is not None:
             self._child.kill()
         self._thread.close()
+        self._parser.close()
 
     def _build(self, spec: Spec, snapshot: Snapshot | None) -> Any:
         if not estimators.is_prepared(spec):
@@ -74,6 +82,12 @@ class Compiler:
         self._child.communicate(msgpack.packb(spec))
         if self._child.returncode and not self._closed:
             raise RuntimeError(f"the compiling process ended with status {self._child.returncode}")
+
+
+def _parsed(request: Create) -> tuple[Spec, Snapshot | None]:
+    spec, snapshot = origin_of(request)
+    estimators.memory_needed(spec)  # Lays out its tape, which a quick spec may have lost from the cache.
+    return spec, snapshot
 
 
 def compile_from_stdin() -> None:

@@ -40,7 +40,10 @@ class Creation:
         """An entry for which the registry has room, and its k. None if it holds just that already."""
         registry, do = self._registry, self._workers.do
         seconds = 0.0 if size <= _PARSE_AT_ONCE_BYTES else UNKNOWN_SECONDS
-        spec, snapshot = yield from do(seconds, actions.origin_of, request)
+        if _may_be_formula(request):
+            spec, snapshot = yield from self._compiler.parse(request)
+        else:
+            spec, snapshot = yield from do(seconds, actions.origin_of, request)
         if entry := registry.entries.get(request.name):
             if snapshot is not None:
                 seconds += entry.costs.description
@@ -56,6 +59,12 @@ class Creation:
         made = yield from do(UNKNOWN_SECONDS, _entry, request, spec, estimator)
         registry.check_room(spec)  # Others may have been created meanwhile.
         return made
+
+
+def _may_be_formula(request: Create) -> bool:
+    """MessagePack keeps a key's letters as they are. A longer request is parsed in a thread in any case."""
+    packed = memoryview(request.spec if request.snapshot is None else request.snapshot)
+    return b"formula" in bytes(packed[:_PARSE_AT_ONCE_BYTES])
 
 
 def _whole(request: Create, pieces: list[bytes]) -> tuple[Create, bytes]:

@@ -18,6 +18,8 @@ from rls_service.spec import Spec
 _OVERHEAD_BYTES = 2048
 # Estimators of one spec share index tables, of about this many times the state of one.
 _TABLES = 3
+# They also share a formula's parsed form, which takes up to this much for each of its characters.
+_BYTES_A_CHARACTER = 2048
 
 
 class Entry:
@@ -25,9 +27,9 @@ class Entry:
 
     __slots__ = (
         "answer", "author", "changes", "costs", "counter", "declared", "declared_rate", "dynamic",
-        "estimator", "held", "innovation", "interruption", "is_heavy", "members", "name", "publish_after",
-        "publish_rate", "resets", "rows_a_second", "sample_shapes", "shapes", "standing", "state_bytes", "t",
-        "topic", "watched",
+        "estimator", "has_lags", "held", "innovation", "interruption", "is_heavy", "members", "name",
+        "publish_after", "publish_rate", "resets", "rows_a_second", "sample_shapes", "shapes", "standing",
+        "state_bytes", "t", "takes_signals", "topic", "watched",
     )  # fmt: skip
 
     def __init__(self, name: str, declared: Spec, estimator: Any, publish_rate: float | None = None) -> None:
@@ -35,6 +37,8 @@ class Entry:
         self.topic = topic_of(name)
         self.declared = declared  # An edit of the configuration can change its λ; the estimator's stays.
         self.dynamic = declared.input_field == "u"
+        self.takes_signals = declared.input_field == "signals"
+        self.has_lags = declared.has_lags
         self.estimator = estimator
         self.state_bytes = memory_needed(declared)
         if declared.count:
@@ -116,8 +120,10 @@ class Registry:
             self._highest_deleted_counter = max(self._highest_deleted_counter, entry.counter)
 
     def _cost(self, spec: Spec, state_bytes: int) -> int:
-        tables = 0 if spec in self._users else _TABLES * state_bytes // (spec.count or 1)
-        return state_bytes + tables + _OVERHEAD_BYTES
+        if spec in self._users:
+            return state_bytes + _OVERHEAD_BYTES
+        tables = _TABLES * state_bytes // (spec.count or 1)
+        return state_bytes + _OVERHEAD_BYTES + tables + _BYTES_A_CHARACTER * len(getattr(spec, "formula", ""))
 
     def matching(self, prefix: str, after: str = "") -> Iterator[Entry]:
         """In order of name, the entries whose topic starts with `prefix`. They may change meanwhile."""

@@ -134,7 +134,7 @@ class Salvage:
                 f"at least {number - self._number:,} samples, blocks or commands."
             )
             for name, entry in self.registry.entries.items():
-                if entry.dynamic and self._loader.numbers.get(name, 0) < number:
+                if entry.has_lags and self._loader.numbers.get(name, 0) < number:
                     with contextlib.suppress(ServiceError):  # An unusable one stays as it is.
                         entry.estimator.mark_gap()
 
