@@ -13,7 +13,7 @@ from rls_service.server.engine.feed import Feed
 from rls_service.server.engine.lines import Steps
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.engine.replies import Answer
-from rls_service.server.engine.workers import LOOP_SECONDS, Workers, seconds_for
+from rls_service.server.engine.workers import LOOP_SECONDS, UNKNOWN_SECONDS, Workers, seconds_for
 
 # A page is short enough not to hold up a control loop.
 _PAGE_NAMES = 100
@@ -85,6 +85,8 @@ class Queries:
 
 def _seconds_to_read(entry: Entry, request: requests.Request, size: int) -> float:
     costs = entry.costs
+    if isinstance(request, requests.Predict) and entry.takes_signals:
+        return UNKNOWN_SECONDS  # numpy evaluates a formula an operation at a time.
     if isinstance(request, requests.Predict):
         return costs.estimate + seconds_for(size) * entry.declared.output_count
     # A dynamic model's polynomials are put together term by term.
