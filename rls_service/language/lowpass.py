@@ -8,6 +8,7 @@ import numpy as np
 from ..arrays import Array
 
 WIDEST, USUAL, NARROWEST = 1 / 4, 1 / 20, 1 / 10_000  # bandwidths, as shares of the sampling rate
+LONGEST_BRIDGE = 64
 _DAMPINGS = (math.sin(3 * math.pi / 8), math.sin(math.pi / 8))
 
 
@@ -36,6 +37,11 @@ class Lowpass(NamedTuple):
             )
             rows.append(np.array(row) / row[3])
         return np.array(rows)
+
+    @property
+    def longest_bridge(self) -> int:
+        """The most missing samples that a straight line may stand for."""
+        return min(self.delay // 4, LONGEST_BRIDGE)
 
     def settling(self, order: int) -> int:
         """Samples until its start is below the noise. A difference of that order begins with a large error."""

@@ -15,14 +15,13 @@ from ...kernels.native.recipe import Phase, Recipe
 from ...kernels.native.simd import TILE
 from ...language.expression import ZERO, Node, evaluate, signals_in
 from ...language.gradient import gradient
-from ...language.lowpass import Lowpass
+from ...language.lowpass import LONGEST_BRIDGE, Lowpass
 from ...language.tables import signals_of
 from ...spec.formula import FormulaSpec
 from . import tracking
 from .costs import Costs, costs_of
 from .method import Method
 
-_LONGEST_BRIDGE = 64
 _SECONDS_AN_INSTRUCTION = 4e-9
 
 
@@ -84,7 +83,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
     def _add_ring(self, recipe: Recipe) -> None:
         equation = self.spec.equation
         channels = len(equation.signals)
-        bridge = min(equation.lowpass.delay // 4, _LONGEST_BRIDGE) if equation.lowpass else 0
+        bridge = equation.lowpass.longest_bridge if equation.lowpass else 0
         depth = equation.reach + 1 + (bridge + 1 if bridge else 0)
         recipe.settings |= {"given_size": channels, "given_is_phi": False, "channels": channels}
         recipe.settings |= {"ring_size": 1 << (depth * channels - 1).bit_length(), "longest_bridge": bridge}
@@ -180,7 +179,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
         for member in members.tolist():
             self.program.command(lags.forget_lags, memory.handle, member)
         if self.spec.equation.lowpass is not None:
-            memory.write("waiting_rows", _LONGEST_BRIDGE + 1.0, members)
+            memory.write("waiting_rows", LONGEST_BRIDGE + 1.0, members)
 
     def prediction(self, memory: Memory, first: Any) -> tuple[Array, Array]:
         equation = self.spec.equation
