@@ -1,6 +1,7 @@
 """Fits to whole records, on scipy and LAPACK. Nothing here imports numba."""
 
 from rls_service.offline.dynamic import ChunkedARX, DynamicFit, arx
+from rls_service.offline.formula import FormulaFit, fit_formula
 from rls_service.offline.instrumental import iv
 from rls_service.offline.linear import ChunkedLstsq, Fit, LinearFit, lstsq
 from rls_service.offline.logs.fitting import fit_log
@@ -19,6 +20,7 @@ __all__ = [
     "ConvergenceError",
     "DynamicFit",
     "Fit",
+    "FormulaFit",
     "LinearFit",
     "LogFit",
     "MovingFit",
@@ -30,6 +32,7 @@ __all__ = [
     "armax",
     "arx",
     "box_jenkins",
+    "fit_formula",
     "fit_log",
     "identify",
     "iv",

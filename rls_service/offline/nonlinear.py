@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from rls_service.arrays import numbers
+from rls_service.arrays import numbers, shaped
 from rls_service.checks import whole_number
 from rls_service.offline.arrays import columns, complete, row_weights
 from rls_service.offline.linear import Fit
-from rls_service.offline.triangle import Inverse, Triangle, invert, standard_errors
+from rls_service.offline.triangle import Inverse, Triangle, column_scales, invert, standard_errors
 
 Function = Callable[[np.ndarray], np.ndarray]
+MAX_STEPS = 5000
 DERIVATIVE_PRECISION = 1e-9  # of central differences: columns closer than this cannot be told apart
 
 
@@ -27,6 +28,7 @@ class ConvergenceError(ValueError):
 @dataclass(frozen=True, eq=False, kw_only=True)
 class NonlinearFit(Fit):
     iterations: int
+    P: np.ndarray = field(repr=False)  # the covariance for unit noise
     function: Callable[[Any, np.ndarray], Any] = field(repr=False)
 
     def predict(self, x: Any) -> np.ndarray:
@@ -42,12 +44,14 @@ def nonlinear_lstsq(
     *,
     jacobian: Callable[[Any, np.ndarray], Any] | None = None,
     names: Sequence[str] | None = None,
-    max_steps: int = 5000,
+    lower: Any = None,
+    upper: Any = None,
+    max_steps: int = MAX_STEPS,
 ) -> NonlinearFit:
     """The θ near `theta0` that minimises Σ w (y − function(x, θ))².
 
     `function` gets x as a float64 array, without the rows that are missing. `jacobian(x, θ)` gives its
-    derivatives with θ on the last axis; without it they are taken numerically.
+    derivatives with θ on the last axis; without it they are taken numerically. `lower` and `upper` bound θ.
     """
     from scipy.optimize import least_squares
 
@@ -61,6 +65,7 @@ def nonlinear_lstsq(
     labels = tuple(f"theta{index + 1}" for index in range(len(start))) if names is None else tuple(names)
     if len(labels) != len(start):
         raise ValueError(f"names has {len(labels)} entries and theta0 has {len(start)}")
+    lower, upper = _bounds(start, lower, upper)
     points, measured = (each.values[used, 0 if each.was_vector else slice(None)] for each in (given, outputs))
     if measured.size < len(start):
         raise ValueError(f"{len(start)} parameters need as many measurements, and there are {measured.size}")
@@ -96,16 +101,19 @@ def nonlinear_lstsq(
             lambda scaled: (curve(scaled * units) - target) / size,
             start / units,
             lambda scaled: slopes(scaled * units) * units / size,
+            bounds=(lower / units, upper / units),
             ftol=1e-15,
             xtol=1e-15,
             gtol=None,
             max_nfev=whole_number("max_steps", max_steps, 1, 10**9),
         )
-        theta, errors, inverse, step = _polish(result.x * units, lambda at: target - curve(at), slopes)
+        theta, errors, inverse, step = _polish(
+            np.clip(result.x * units, lower, upper), lambda at: target - curve(at), slopes, lower, upper
+        )
+        # Where y is all 0, as in an implicit equation, the parameters' effects set the size of rounding.
+        rounding = 1e-9 * (np.linalg.norm(target) or np.linalg.norm(slopes(theta) * theta))
     # At a minimum, one more Gauss-Newton step would be nothing beside the standard errors.
-    if result.status < 1 or step > 0.01 * np.linalg.norm(errors) / len(errors) ** 0.5 + 1e-9 * np.linalg.norm(
-        target
-    ):
+    if result.status < 1 or step > 0.01 * np.linalg.norm(errors) / len(errors) ** 0.5 + rounding:
         raise ConvergenceError(
             f"no minimum after {result.nfev} steps, at theta = {theta}: start closer", theta
         )
@@ -126,8 +134,17 @@ def nonlinear_lstsq(
         skipped=len(w) - len(measured),
         residuals=residuals,
         iterations=result.njev,
+        P=inverse.matrix @ inverse.matrix.T,
         function=function,
     )
+
+
+def _bounds(start: np.ndarray, lower: Any, upper: Any) -> tuple[np.ndarray, np.ndarray]:
+    lower = np.full(len(start), -np.inf) if lower is None else shaped(lower, "lower", start.shape)
+    upper = np.full(len(start), np.inf) if upper is None else shaped(upper, "upper", start.shape)
+    if not ((lower < upper) & (lower <= start) & (start <= upper)).all():
+        raise ValueError("lower must be below upper, and theta0 between them")
+    return lower, upper
 
 
 def invert_jacobian(matrix: np.ndarray) -> Inverse:
@@ -137,7 +154,7 @@ def invert_jacobian(matrix: np.ndarray) -> Inverse:
 
 
 def _polish(
-    theta: np.ndarray, errors_at: Function, slopes: Function
+    theta: np.ndarray, errors_at: Function, slopes: Function, lower: np.ndarray, upper: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, Inverse, float]:
     """Plain Gauss-Newton steps while they shrink: the cost is flat to rounding before θ has all its digits.
 
@@ -150,12 +167,30 @@ def _polish(
         matrix = slopes(theta)
         inverse = invert_jacobian(matrix)
         step = inverse.matrix.T @ (matrix.T @ errors)
+        following = theta + inverse.matrix @ step
+        if ((following < lower) | (following > upper)).any():
+            following = _step_within(theta, matrix, errors, lower, upper)
+            step = matrix @ (following - theta)
         if visited and np.linalg.norm(step) >= visited[-1][-1]:
             break
         visited.append((theta, errors, inverse, float(np.linalg.norm(step))))
-        theta = theta + inverse.matrix @ step
+        theta = following
         errors = errors_at(theta)
     return visited[-1]
+
+
+def _step_within(
+    theta: np.ndarray, matrix: np.ndarray, errors: np.ndarray, lower: np.ndarray, upper: np.ndarray
+) -> np.ndarray:
+    """θ after a Gauss-Newton step that keeps to the bounds, exactly on those that stop it."""
+    from scipy.optimize import lsq_linear
+
+    size, scales = np.abs(errors).max() or 1.0, column_scales(matrix)
+    units = size / scales  # the solver's tolerances suit values near 1
+    limits = (lower - theta) / units, (upper - theta) / units
+    found = lsq_linear(matrix / scales, errors / size, limits, "bvls")
+    inside = np.clip(theta + found.x * units, lower, upper)
+    return np.where(found.active_mask < 0, lower, np.where(found.active_mask > 0, upper, inside))
 
 
 def _derivative(curve: Function, theta: np.ndarray, index: int) -> np.ndarray:

@@ -13,7 +13,7 @@ from rls_service.offline.linear import ChunkedLstsq, Fit, lstsq
 from rls_service.offline.logs.checks import check_model
 from rls_service.offline.logs.result import LogFit
 from rls_service.offline.logs.structure import choose_structure
-from rls_service.offline.logs.timing import GapMarker, sample_time_of
+from rls_service.offline.timing import GapMarker, sample_time_of
 from rls_service.offline.logs.wanted import WantedModel
 from rls_service.offline.prediction_error import identify
 from rls_service.rows import Rows, join

@@ -1,0 +1,211 @@
+"""The batch fit of a formula: the same text, signals and options as the online `Formula`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from rls_service.arrays import Array, shaped
+from rls_service.language.tables import signals_of
+from rls_service.offline.arrays import columns, row_weights
+from rls_service.offline.correlated import filtered_covariance
+from rls_service.offline.formula_record import FormulaRecord
+from rls_service.offline.linear import Fit, LinearFit, lstsq
+from rls_service.offline.nonlinear import MAX_STEPS, ConvergenceError, NonlinearFit, nonlinear_lstsq
+from rls_service.offline.triangle import standard_errors
+from rls_service.spec import parse_spec
+from rls_service.spec.formula import FormulaSpec
+
+_MOST_REFITS = 10
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FormulaFit(Fit):
+    """`residuals` are the left side less the right and `measured` its terms without parameters, both filtered."""
+
+    spec: FormulaSpec = field(repr=False)
+    at_bounds: tuple[str, ...]  # parameters that ended on `lower` or `upper`
+    r_squared: float  # of `measured` about its mean; NaN if that is constant
+    gaps: int  # jumps in `t`
+    P: np.ndarray = field(repr=False)  # the online estimator's, after the same rows
+    measured: np.ndarray = field(repr=False)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """θ by name."""
+        return dict(zip(self.names, self.theta.tolist(), strict=True))
+
+
+def fit_formula(
+    formula: str,
+    parameters: Sequence[str],
+    table: Any,
+    weights: Any = None,
+    *,
+    sample_time: float | None = None,
+    bandwidth: float | None = None,
+    theta0: Any = None,
+    lower: Any = None,
+    upper: Any = None,
+    t: Any = None,
+    max_steps: int = MAX_STEPS,
+) -> FormulaFit:
+    """The `parameters` that minimise Σ w (left side − right side)² over a dict of arrays or a data frame.
+
+    The options are `Formula`'s. A formula that is not linear in its parameters gets the minimum near `theta0`.
+    `t`, in seconds, shows where samples were lost. A row that is missing or has a domain error is skipped.
+    """
+    options = {"sample_time": sample_time, "bandwidth": bandwidth, "theta0": theta0}
+    spec = parse_spec(
+        {"formula": formula, "parameters": parameters, "lower": lower, "upper": upper} | options
+    )
+    assert isinstance(spec, FormulaSpec)
+    return fit_formula_spec(spec, table, weights, t, max_steps)
+
+
+def fit_formula_spec(
+    spec: FormulaSpec, table: Any, weights: Any, t: Any, max_steps: int = MAX_STEPS
+) -> FormulaFit:
+    signals = _signals(table, spec.equation.signals)
+    rows = signals.shape[1]
+    times = None if t is None else shaped(t, "t", (rows,))
+    record = FormulaRecord(spec.equation, signals, times, spec.sample_time if spec.has_lags else None)
+    return _Problem(spec, record, row_weights(weights, rows), max_steps).fit()
+
+
+def _signals(table: Any, names: Sequence[str]) -> Array:
+    found: list[Array] = []
+    for name, data in zip(names, signals_of(table, names, only=False), strict=True):
+        values = columns(label := f"the signal {name!r}", data).values
+        if values.shape[1] != 1 or not len(values):
+            raise ValueError(f"{label} must have one number for each row, not shape {values.shape}")
+        if found and len(values) != len(found[0]):
+            raise ValueError(f"{label} has {len(values):,} rows, and {names[0]!r} has {len(found[0]):,}")
+        found.append(values[:, 0])
+    return np.array(found)
+
+
+def _r_squared(measured: Array, residuals: Array, weights: Array) -> float:
+    total = weights @ np.square(measured - np.average(measured, weights=weights))
+    return (
+        1 - weights @ np.square(residuals) / total
+        if total > 1e-28 * weights @ np.square(measured)
+        else np.nan
+    )
+
+
+class _Problem:
+    """The solvers see only the free parameters: one whose bounds are equal is a number to them."""
+
+    def __init__(self, spec: FormulaSpec, record: FormulaRecord, weights: Array, max_steps: int) -> None:
+        self._spec, self._equation, self._record = spec, spec.equation, record
+        self._weights, self._max_steps = weights, max_steps
+        self._lower, self._upper = spec.bounds()
+        self._free = self._lower < self._upper
+        if not self._free.any():
+            raise ValueError("lower and upper fix every parameter, so there is nothing to fit")
+        self._names = tuple(compress(spec.unknowns, self._free))
+        self._slopes = list(compress(self._equation.slopes, self._free))
+        start = spec.per_parameter("theta0", spec.usual_start if spec.theta0 is None else spec.theta0)
+        self._start = np.clip(start, self._lower, self._upper)
+
+    def fit(self) -> FormulaFit:
+        theta, stretches = self._start, self._record.stretches(self._start)
+        if self._equation.is_linear:
+            exact = self._solve(stretches)
+            theta = np.clip(self._whole(exact.theta), self._lower, self._upper)
+            if (theta[self._free] == exact.theta).all():
+                return self._result(exact, stretches)
+        # Which rows are in the formula's domain can depend on θ, and the start's must not decide the answer.
+        for _ in range(_MOST_REFITS):
+            found = self._search(theta, stretches)
+            theta, earlier = self._whole(found.theta), stretches
+            if (stretches := self._record.stretches(theta)) == earlier:
+                return self._result(found, stretches)
+        raise ConvergenceError("each fit moves other rows into the formula's domain: start closer", theta)
+
+    def _whole(self, free: Array) -> Array:
+        theta = self._start.copy()
+        theta[self._free] = free
+        return theta
+
+    def _used(self, values: Array) -> Any:
+        return np.isfinite(values) & np.isfinite(self._weights) & (self._weights > 0)
+
+    def _check_rows(self, values: Array) -> None:
+        count = np.count_nonzero(self._used(values))
+        if count < (1 if self._equation.is_linear else len(self._names)):
+            settling, reach = self._equation.settling, self._equation.reach
+            causes = "missing or outside its domain" + " at the start values" * (not self._equation.is_linear)
+            if settling or reach:
+                causes += f", or among the {settling + reach:,} that it waits for after each gap"
+            raise ValueError(
+                f"the formula has a value in only {count:,} of {len(values):,} rows: the others are {causes}"
+            )
+
+    def _solve(self, stretches: list[slice]) -> LinearFit:
+        at_zero = self._whole(np.zeros(len(self._names)))
+        y, *phi = self._record.terms([self._equation.residual, *self._slopes], at_zero, stretches)
+        self._check_rows(y)
+        return lstsq(np.transpose(phi), y, self._weights, names=self._names)
+
+    def _search(self, start: Array, stretches: list[slice]) -> NonlinearFit:
+        record, residual = self._record, [self._equation.residual]
+        (measured,) = record.terms([self._equation.measured], start, stretches)
+        self._check_rows(measured)
+
+        def fitted(rows: Array, free: Array) -> Array:
+            return (measured - record.terms(residual, self._whole(free), stretches)[0])[rows.astype(int)]
+
+        def slopes(rows: Array, free: Array) -> Array:
+            return record.terms(self._slopes, self._whole(free), stretches).T[rows.astype(int)]
+
+        try:
+            return nonlinear_lstsq(
+                fitted,
+                np.arange(len(measured)),
+                measured,
+                start[self._free],
+                self._weights,
+                jacobian=slopes,
+                names=self._names,
+                lower=self._lower[self._free],
+                upper=self._upper[self._free],
+                max_steps=self._max_steps,
+            )
+        except ConvergenceError as error:
+            error.theta = None if error.theta is None else self._whole(error.theta)
+            raise
+
+    def _result(self, fit: LinearFit | NonlinearFit, stretches: list[slice]) -> FormulaFit:
+        equation, names, theta = self._equation, self._spec.unknowns, self._whole(fit.theta)
+        roots = [equation.measured, equation.residual, *self._slopes]
+        measured, residuals, *slopes = self._record.terms(roots, theta, stretches)
+        P, covariance = np.zeros((2, len(names), len(names)))
+        free = np.ix_(self._free, self._free)
+        P[free], covariance[free] = fit.P, fit.covariance
+        used = self._used(residuals)
+        if equation.lowpass is not None:
+            rows = np.column_stack([*slopes, residuals])[used] * np.sqrt(self._weights[used, None])
+            share = equation.lowpass.noise_share(0)
+            covariance[free] = filtered_covariance(fit.P, rows[:, :-1], rows[:, -1], fit.rank, share)
+        return FormulaFit(
+            theta=theta,
+            stderr=standard_errors(covariance, np.isin(names, fit.dependent)),
+            covariance=covariance,
+            names=names,
+            noise_variance=fit.noise_variance,
+            rank=fit.rank,
+            dependent=fit.dependent,
+            rows=fit.rows,
+            skipped=fit.skipped,
+            residuals=residuals,
+            measured=measured,
+            spec=self._spec,
+            at_bounds=tuple(compress(names, self._free & ((theta == self._lower) | (theta == self._upper)))),
+            r_squared=_r_squared(measured[used], residuals[used], self._weights[used]),
+            gaps=self._record.jumps,
+            P=P,
+        )
