@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import polars as pl
 
-from rls_service.offline.logs.batch import BatchFit
+from rls_service.offline.logs.batch import Batch
 from rls_service.rows import Rows
 from rls_service.spec import Spec
 
@@ -37,7 +37,7 @@ class Trajectory:
 
 class OnlineRun:
     def __init__(
-        self, batch: BatchFit, spec: Spec, estimates: BinaryIO | None, trajectory: Trajectory | None
+        self, batch: Batch, spec: Spec, estimates: BinaryIO | None, trajectory: Trajectory | None
     ) -> None:
         from rls_service import estimators  # A fit that runs no estimator does not wait for numba.
 
@@ -53,9 +53,8 @@ class OnlineRun:
         while start < len(chunk):
             part = chunk[start : start + min(self._trajectory.step if self._trajectory else most, most)]
             start += len(part)
-            first = part.x if self._batch.structure else part.regressors(self._batch.intercept)
             history = self._estimates is not None
-            result = self.estimator.run(first, part.outputs(), history=history, **part.arguments())
+            result = self.estimator.run(*self._batch.samples(part), **part.arguments() | {"history": history})
             if self._estimates:
                 self._write(self._estimates, part, result.innovations, result.theta)
             if self._trajectory:

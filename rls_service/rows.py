@@ -5,7 +5,7 @@ They are not in `tables`, which makes them, because importing that loads polars.
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,7 +26,10 @@ PER_INPUT_ORDERS = ("nb", "nk", "nf")
 
 @dataclass(frozen=True)
 class ColumnRoles:
-    """Each column is a name, or a number from 1. A model is static with `x`, and dynamic without."""
+    """Each column is a name, or a number from 1. A model is static with `x`, and dynamic without.
+
+    A formula has `signals` in place of `y`, `x` and `u`, and they are the `x` of its rows.
+    """
 
     y: list[str]
     x: list[str] | None = None  # It may be empty: an intercept alone is a mean.
@@ -36,6 +39,7 @@ class ColumnRoles:
     time_unit: str | None = None
     fields: dict[str, list[str]] = field(default_factory=dict)  # Further arrays of each sample, by name.
     rows: str | None = None  # FIRST:LAST
+    signals: dict[str, str] | None = None  # The column of each.
 
     def __post_init__(self) -> None:
         if self.static and self.u is not None:
@@ -43,12 +47,17 @@ class ColumnRoles:
         if self.time_unit is not None and not (self.time and self.time_unit in SECONDS_IN):
             raise ValueError(f"--time-unit needs --time, and is one of {', '.join(SECONDS_IN)}")
         self.row_range()
-        if not self.y:
-            raise ValueError("--y must name a column")
+        if self.signals is None and not self.y:
+            raise ValueError("give --y, with the measured column, or --formula")
+        if self.signals is not None and (self.y or self.static or self.u is not None or self.fields):
+            raise ValueError("a formula's signals name its columns: leave out --y, --x, --u and --field")
 
     @property
     def static(self) -> bool:
         return self.x is not None
+
+    def signals_in(self, rows: "Rows") -> dict[str, np.ndarray]:
+        return dict(zip(self.signals or (), rows.x.T, strict=True))
 
     def row_range(self) -> tuple[int, int]:
         """The first row to use and the last, counted from 1."""
@@ -63,10 +72,22 @@ class ColumnRoles:
     def check_orders(self, names: Iterable[str]) -> None:
         """Raise unless a model of these columns can have the orders with these names."""
         for name in names:
+            if self.signals is not None:
+                raise ValueError(
+                    f"--{name} is not for a formula, which has its lags written out, as in y[-1]"
+                )
             if self.static:
                 raise ValueError(f"--{name} belongs to a dynamic model: give --u in place of --x")
             if name in PER_INPUT_ORDERS and self.u is None:
                 raise ValueError(f"--{name} needs an input: give --u")
+
+
+def signal_columns(signals: Sequence[str], renamed: Mapping[str, str]) -> dict[str, str]:
+    """Each signal's column, which has its name unless it is `renamed`."""
+    for name in renamed:
+        if name not in signals:
+            raise ValueError(f"--signal: the formula has no signal {name!r}, only {', '.join(signals)}")
+    return {name: renamed.get(name, name) for name in signals}
 
 
 @dataclass(frozen=True)

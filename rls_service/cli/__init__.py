@@ -75,5 +75,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _report(message: str, status: int) -> int:
-    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+    lines = [
+        line for line in message.splitlines() if line.strip() != "^"
+    ]  # On one line it points at nothing.
+    print("error:", " ".join(lines), file=sys.stderr)
     return status

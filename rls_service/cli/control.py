@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .connection import Connection
+from .formula_options import FormulaOptions
 from .options import option, read_settings
 
 if TYPE_CHECKING:
@@ -24,16 +25,20 @@ def create(
     options: Settings = None,
     source: Annotated[Path | None, option("FILE", "Start from a saved estimator.", "--from")] = None,
     publish_rate: Annotated[float | None, option("HZ", "Publish at most this often.")] = None,
+    sample_time: Annotated[float | None, option("SECONDS", "The time between samples.")] = None,
     *,
+    equation: FormulaOptions,
     server: Connection,
 ) -> None:
     """Create an estimator, as in: create motor model=arx na=2 nb=2."""
     from rls_service.snapshot import Snapshot
     from rls_service.spec import parse_spec
 
-    if bool(options) == bool(source):
-        raise ValueError("give either options, such as n=3 forgetting=0.99, or --from FILE")
-    origin = Snapshot.from_bytes(source.read_bytes()) if source else parse_spec(read_settings(options))
+    settings = equation.described() or {}
+    settings |= ({} if sample_time is None else {"sample_time": sample_time}) | read_settings(options)
+    if bool(settings) == bool(source):
+        raise ValueError("give either options, such as n=3 forgetting=0.99 or --formula, or --from FILE")
+    origin = Snapshot.from_bytes(source.read_bytes()) if source else parse_spec(settings)
     with server.client() as client:
         existed = bool(client.list(f"{name}/"))
         if existed and source:

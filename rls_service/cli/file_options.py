@@ -8,16 +8,21 @@ from typer.core import TyperCommand
 
 from .options import option
 
-_COLUMN_LISTS = ("--x", "--u", "--y")
+_COLUMN_LISTS = ("--x", "--u", "--y", "--parameters", "--signal", "--lower", "--upper")
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A table, or - for standard input.")]
-Outputs = Annotated[list[str], option("COL...", "The measured output, by name or by number from 1.", "--y")]
+Outputs = Annotated[
+    list[str] | None, option("COL...", "The measured output, by name or by number from 1.", "--y")
+]
 Regressors = Annotated[list[str] | None, option("COL...", "The regressors of a static model.", "--x")]
 Inputs = Annotated[list[str] | None, option("COL...", "The inputs of a dynamic model.", "--u")]
 
 
 @dataclass(frozen=True)
 class Reading:
+    signal: Annotated[
+        list[str] | None, option("NAME=COL...", "The column of a formula's signal, if it has another name.")
+    ] = None
     weight: Annotated[str | None, option("COL", "Each row's weight.")] = None
     time: Annotated[str | None, option("COL", "Each row's time or date. Date+Time joins two columns.")] = None
     time_unit: Annotated[

@@ -14,6 +14,7 @@ from rls_service.protocol import NAME_PATTERN
 
 from .display import say
 from .file_options import File, Inputs, Outputs, Reading, Regressors
+from .formula_options import FormulaOptions
 from .model_options import Nc, Nd, Nf, orders_in, settings_in
 from .options import option
 from .reading import columns_in, opened
@@ -21,7 +22,7 @@ from .reading import columns_in, opened
 
 def fit(
     file: File,
-    y: Outputs,
+    y: Outputs = None,
     x: Regressors = None,
     u: Inputs = None,
     intercept: Annotated[
@@ -59,11 +60,12 @@ def fit(
         list[str] | None, option("OPTION=VALUE", "Also run online, with this, as in window=200.", "--set")
     ] = None,
     *,
+    equation: FormulaOptions,
     reading: Reading,
 ) -> None:
     """Fit a model to a logged table, and say how good it is."""
     given = locals()
-    from rls_service.offline.logs.batch import BatchFit
+    from rls_service.offline.logs.batch import begin_fit
     from rls_service.offline.logs.config import config_text, starting_point
     from rls_service.offline.logs.online import online_spec, online_spec_if_any
     from rls_service.offline.logs.wanted import WantedModel
@@ -71,8 +73,9 @@ def fit(
 
     from .fit_summary import as_text, plain
 
-    columns = columns_in(y, x, u, reading)
-    wanted = WantedModel(orders_in(given), intercept, criterion, sample_time, remove_means)
+    formula = equation.described(sample_time)
+    columns = columns_in(y, x, u, reading, formula)
+    wanted = WantedModel(orders_in(given), intercept, criterion, sample_time, remove_means, formula)
     settings = settings_in(given)
     wanted.check(columns)
     if write_config and remove_means:
@@ -84,7 +87,7 @@ def fit(
         from . import fit_report
 
     with ExitStack() as stack:
-        batch = BatchFit(wanted, stack.enter_context(opened(file, columns, reading)))
+        batch = begin_fit(wanted, stack.enter_context(opened(file, columns, reading)))
         spec = run = trajectory = None
         asked = settings or estimates or reading.field
         if asked or write_config:

@@ -50,11 +50,17 @@ class _Plots:
             self._axis, self._label = self._axis / self._unit, f"time from the start ({name})"
         self._shared: dict[str, Any] = {}
         self._check = result.validation
-        if result.structure:
+        self._outputs, self._measured, self._is_filtered = result.y_names, self._held.y, False
+        if isinstance(fit := result.fit, offline.FormulaFit):
+            self._is_filtered, term = fit.bandwidth < np.inf, fit.spec.equation.measured
+            name = term.value[0] if term.kind == "signal" else "the terms without parameters"
+            self._outputs, self._measured = [name + ", filtered" * self._is_filtered], fit.measured[:, None]
+            self._predicted = fit.measured - fit.residuals
+        elif result.structure:
             self._predicted = self._check.predicted if self._check else np.full(self._held.y.shape, np.nan)
         else:
             self._predicted = result.fit.predict(self._held.x)
-        self._predicted = self._predicted.reshape(self._held.y.shape)
+        self._predicted = self._predicted.reshape(self._measured.shape)
 
     def _position(self, rows: np.ndarray, times: np.ndarray | None) -> np.ndarray:
         if times is not None:
@@ -81,8 +87,8 @@ class _Plots:
 
     def fit(self) -> PageSection:
         plots = []
-        for i, name in enumerate(self._result.y_names):
-            lines = {"measured": self._held.y[:, i]}
+        for i, name in enumerate(self._outputs):
+            lines = {"measured": self._measured[:, i]}
             lines["one step ahead" if self._result.structure else "fitted"] = self._predicted[:, i]
             if self._check and self._result.x_names and self._result.fit.model.stable:
                 simulated = self._check.simulated.reshape(self._held.y.shape)
@@ -106,10 +112,16 @@ class _Plots:
         return PageSection("Parameters over time", caption, plots, paired=True)
 
     def residuals(self) -> PageSection:
-        errors, outputs = self._held.y - self._predicted, len(self._result.y_names)
+        errors, outputs = self._measured - self._predicted, len(self._outputs)
+        if self._is_filtered:
+            plot = self._signals(f"Residual of {self._outputs[0]}", {"residual": errors[:, 0]}, 220)
+            caption = (
+                "The filter makes neighbours alike. A pattern that follows the signals is a missing term."
+            )
+            return PageSection("Residual", caption, [plot])
         check = self._check if self._result.structure else _whiteness(errors)
         plots = []
-        for i, name in enumerate(self._result.y_names if check else ()):
+        for i, name in enumerate(self._outputs if check else ()):
             assert check is not None
             lags = np.arange(len(check.autocorrelation))
             auto = check.autocorrelation.reshape(len(lags), outputs)[1:, i]

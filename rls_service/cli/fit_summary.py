@@ -20,6 +20,8 @@ def plain(value: Any) -> Any:
 
 
 def headline(summary: dict[str, Any]) -> str:
+    if "formula" in summary:
+        return f"Fit of {' '.join(summary['formula'].split())}"
     outputs = ", ".join(summary["y"])
     if "orders" not in summary:
         return f"Linear fit of {outputs}"
@@ -55,12 +57,20 @@ def parameter_rows(summary: dict[str, Any]) -> list[list[str]]:
 def fact_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     skipped = f", {summary['skipped']:,} skipped" if summary["skipped"] else ""
     why = " (missing, or filling the lags)" if skipped and "orders" in summary else ""
+    if skipped and "formula" in summary:
+        why = " (missing, outside the domain, or filling the lags and the filter)"
     facts = [("rows", f"{summary['rows']:,} used{skipped}{why}")]
     facts.append(("noise std. dev.", _numbers(np.sqrt(summary["noise_variance"]), ".4g")))
     if "r_squared" in summary:
         facts.append(("R²", _numbers(summary["r_squared"], ".6f")))
     if summary.get("sample_time"):
         facts.append(("sample time", f"{summary['sample_time']:g} s"))
+    if math.isfinite(summary.get("bandwidth", math.inf)):
+        facts.append(("bandwidth", f"{summary['bandwidth']:g} Hz"))
+    if renamed := [
+        f"{name} = {found}" for name, found in summary.get("signals", {}).items() if name != found
+    ]:
+        facts.append(("columns", ", ".join(renamed)))
     if summary.get("dc_gain") is not None:
         facts.append(("steady-state gain", _numbers(summary["dc_gain"], ".4g")))
     if check := summary.get("validation"):

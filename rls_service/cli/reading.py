@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .file_options import Reading
 
@@ -14,7 +14,14 @@ if TYPE_CHECKING:
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def columns_in(y: list[str], x: list[str] | None, u: list[str] | None, reading: Reading) -> "ColumnRoles":
+def columns_in(
+    y: list[str] | None,
+    x: list[str] | None,
+    u: list[str] | None,
+    reading: Reading,
+    formula: dict[str, Any] | None = None,
+) -> "ColumnRoles":
+    """`formula` holds the options of a formula's spec."""
     from rls_service.rows import ColumnRoles
 
     fields = {}
@@ -24,9 +31,26 @@ def columns_in(y: list[str], x: list[str] | None, u: list[str] | None, reading: 
             raise ValueError(f"--field must be NAME=COLUMNS, as in instrument=r, not {assignment!r}")
         fields[name] = _listed([columns])
     x, u = (_listed(words) if words else None for words in (x, u))
+    signals = _signals_in(reading.signal or [], formula)
     return ColumnRoles(
-        _listed(y), x, u, reading.weight, reading.time, reading.time_unit, fields, reading.rows
+        _listed(y), x, u, reading.weight, reading.time, reading.time_unit, fields, reading.rows, signals
     )
+
+
+def _signals_in(assignments: list[str], formula: dict[str, Any] | None) -> dict[str, str] | None:
+    if formula is None:
+        if assignments:
+            raise ValueError("--signal is for a formula: give --formula in place of --y")
+        return None
+    from rls_service.offline.logs.formula import formula_outline
+    from rls_service.rows import signal_columns
+
+    renamed = {}
+    for assignment in assignments:
+        name, _, renamed[name] = map(str.strip, assignment.partition("="))
+        if not renamed[name]:
+            raise ValueError(f"--signal must be NAME=COL, as in q=position, not {assignment!r}")
+    return signal_columns(formula_outline(formula).equation.signals, renamed)
 
 
 def _listed(words: Sequence[str] | None) -> list[str]:

@@ -13,6 +13,7 @@ from rls_service.protocol import Code, ServiceError
 from .connection import Connection
 from .display import printable, say
 from .file_options import File, Inputs, Outputs, Reading, Regressors
+from .formula_options import FormulaOptions
 from .model_options import Nc, Nd, Nf, orders_in, settings_in
 from .options import option
 from .reading import columns_in, opened
@@ -30,7 +31,7 @@ BLOCK_ROWS = 4096
 def replay(
     file: File,
     name: Annotated[str, option("NAME", "The estimator to feed. It is created if it is absent.", "--name")],
-    y: Outputs,
+    y: Outputs = None,
     x: Regressors = None,
     u: Inputs = None,
     intercept: Annotated[
@@ -49,31 +50,51 @@ def replay(
     rate: Annotated[float | None, option("HZ", "Send this many rows a second. Default: all at once.")] = None,
     speed: Annotated[float | None, option("FACTOR", "Follow --time; 1 is real time.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the last estimate as JSON.")] = False,
+    sample_time: Annotated[
+        float | None, option("SECONDS", "A new formula's. Default: the step of --time in a file.")
+    ] = None,
     *,
+    equation: FormulaOptions,
     server: Connection,
     reading: Reading,
 ) -> None:
     """Stream a file, or standard input, into an estimator on a server."""
     given = locals()
-    columns = columns_in(y, x, u, reading)
-    orders, settings = orders_in(given), settings_in(given)
-    columns.check_orders(orders)
+    orders, settings, formula = orders_in(given), settings_in(given), equation.described(sample_time)
+    if formula is None and sample_time is not None:
+        raise ValueError("--sample-time needs --formula; another model takes --set sample_time=SECONDS")
+    # With neither, the columns are those of the formula that the server has.
+    columns = columns_in(y, x, u, reading, formula) if y or x or u or formula else None
+    if columns is not None:
+        columns.check_orders(orders)
     schedule = _Schedule(rate, speed, has_time=bool(reading.time))
     sent = 0
     with server.client() as client:
         existing = _existing(client, name)
+        if existing is not None and existing.count is not None:
+            raise ValueError(f"{name} is a bank, and replay feeds one estimator")
+        if columns is None or formula is not None:
+            formula = _formula_options(given, formula, settings, existing)
+            columns = columns_in(y, x, u, reading, formula)
+            columns.check_orders(orders)
         try:
             with opened(file, columns, reading, live=True) as log:
                 spec = existing
-                if spec is None or orders or settings:
-                    spec = _described(log, given, orders, settings)
-                order, constant = _matched(name, spec, log, given)
+                if formula is None:
+                    if spec is None or orders or settings:
+                        spec = _described(log, given, orders, settings)
+                    order, constant = _matched(name, spec, log, given)
                 for chunk in log:
                     if not sent:
-                        _begin(client, name, spec, existing)
+                        _begin(
+                            client, name, _timed(formula, chunk, log, existing) if formula else spec, existing
+                        )
                     for block in schedule.blocks(chunk):
-                        first = block.regressors(constant)[:, order]
-                        client.run(name, first, block.outputs(), **block.arguments())
+                        if formula:
+                            client.run(name, columns.signals_in(block), **block.arguments())
+                        else:
+                            first = block.regressors(constant)[:, order]
+                            client.run(name, first, block.outputs(), **block.arguments())
                         sent += len(block)
         except BaseException:
             if sent:
@@ -95,6 +116,35 @@ def _existing(client: "Client", name: str) -> "Spec | None":
         return None
 
 
+def _formula_options(
+    given: dict[str, Any], asked: dict[str, Any] | None, settings: dict[str, Any], existing: "Spec | None"
+) -> dict[str, Any]:
+    """Those of the formula that was asked for, or else of the one that exists."""
+    name, stored = given["name"], {} if existing is None else existing.to_dict()
+    if given["intercept"]:
+        raise ValueError("a formula has no --intercept: add a parameter for the offset")
+    if asked is not None:
+        # A second log's times would differ from the first's in some digit, and so make another spec.
+        return {"sample_time": stored.get("sample_time")} | asked | settings
+    if "formula" not in stored:
+        state = "does not exist" if existing is None else "is no formula"
+        raise ValueError(
+            f"{name} {state}: give --y, with the measured column" + ", or --formula" * (not stored)
+        )
+    return stored | settings
+
+
+def _timed(formula: dict[str, Any], first: "Rows", log: "OpenLog", existing: "Spec | None") -> "Spec":
+    """The formula's spec. A pipe's first rows are too few to tell or to check a sample time."""
+    from rls_service.offline.logs.formula import timed_spec
+
+    stays_untimed = existing is not None and formula.get("sample_time") is None
+    times = None if log.is_pipe() or len(first) < 2 or stays_untimed else first.t
+    spec, warnings = timed_spec(formula, times, log.time_name)
+    say(warnings)
+    return spec
+
+
 def _described(
     log: "OpenLog", given: dict[str, Any], orders: dict[str, Any], settings: dict[str, Any]
 ) -> "Spec":
@@ -112,8 +162,8 @@ def _described(
 def _matched(name: str, spec: Any, log: "OpenLog", given: dict[str, Any]) -> tuple[list[int], bool]:
     """In which order the estimator takes the columns, and whether the last is the constant 1."""
     static, columns = spec.input_field == "phi", log.x_names
-    if spec.count is not None:
-        raise ValueError(f"{name} is a bank, and replay feeds one estimator")
+    if spec.input_field == "signals":
+        raise ValueError(f"{name} is a formula, whose signals name its columns: leave out --y, --x and --u")
     if static != bool(given["x"]):
         kind = "static model: give its regressors with --x" if static else "dynamic model: give --u, not --x"
         raise ValueError(f"{name} is a {kind}")
@@ -132,10 +182,10 @@ def _matched(name: str, spec: Any, log: "OpenLog", given: dict[str, Any]) -> tup
     return [columns.index(each) for each in names] if by_name else list(range(len(columns))), constant
 
 
-def _begin(client: "Client", name: str, spec: "Spec", existing: "Spec | None") -> None:
-    if spec is not existing:
+def _begin(client: "Client", name: str, spec: Any, existing: "Spec | None") -> None:
+    if spec != existing:
         client.create(name, spec)
-    if existing is not None and spec.input_field == "u":
+    if existing is not None and spec.has_lags:
         client.mark_gap(name)  # This file doesn't follow on from the last sample that the estimator took.
 
 

@@ -5,6 +5,10 @@ from typing import Any
 
 from .parsing import listed, suggestion
 
+# A server looks for a misspelling on its loop. Within these it takes about a millisecond.
+_MOST_SPARE = 64
+_MOST_LETTER_PAIRS = 20_000
+
 
 def signals_of(table: Any, names: Sequence[str], *, only: bool) -> list[Any]:
     """The values called `names`, in that order. With `only`, any other name is refused."""
@@ -12,7 +16,8 @@ def signals_of(table: Any, names: Sequence[str], *, only: bool) -> list[Any]:
     for name in names:
         if name not in present:
             spare = [each for each in present if isinstance(each, str) and each not in names]
-            hint = suggestion(name, spare).replace("did you mean", "is it")
+            is_quick = len(spare) <= _MOST_SPARE and len(name) * sum(map(len, spare)) <= _MOST_LETTER_PAIRS
+            hint = suggestion(name, spare if is_quick else ()).replace("did you mean", "is it")
             raise ValueError(
                 f"the signal {name!r} is missing{hint}; the formula's signals are {listed(names)}"
             )

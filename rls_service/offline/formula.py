@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from rls_service.arrays import Array, shaped
+from rls_service.language.lowpass import USUAL
 from rls_service.language.tables import signals_of
 from rls_service.offline.arrays import columns, row_weights
 from rls_service.offline.correlated import filtered_covariance
@@ -15,15 +16,15 @@ from rls_service.offline.formula_record import FormulaRecord
 from rls_service.offline.linear import Fit, LinearFit, lstsq
 from rls_service.offline.nonlinear import MAX_STEPS, ConvergenceError, NonlinearFit, nonlinear_lstsq
 from rls_service.offline.triangle import standard_errors
-from rls_service.spec import parse_spec
 from rls_service.spec.formula import FormulaSpec
+from rls_service.spec.usual import formula_spec
 
 _MOST_REFITS = 10
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class FormulaFit(Fit):
-    """`residuals` are the left side less the right and `measured` its terms without parameters, both filtered."""
+    """`residuals` are left side less right, and `measured` their terms with no parameter, both filtered."""
 
     spec: FormulaSpec = field(repr=False)
     at_bounds: tuple[str, ...]  # parameters that ended on `lower` or `upper`
@@ -31,6 +32,14 @@ class FormulaFit(Fit):
     gaps: int  # jumps in `t`
     P: np.ndarray = field(repr=False)  # the online estimator's, after the same rows
     measured: np.ndarray = field(repr=False)
+
+    @property
+    def bandwidth(self) -> float:
+        """The filter's, in Hz. Infinite without one."""
+        spec = self.spec
+        if spec.equation.lowpass is None or spec.sample_time is None:
+            return np.inf
+        return spec.bandwidth or USUAL / spec.sample_time
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -54,14 +63,13 @@ def fit_formula(
 ) -> FormulaFit:
     """The `parameters` that minimise Σ w (left side − right side)² over a dict of arrays or a data frame.
 
-    The options are `Formula`'s. A formula that is not linear in its parameters gets the minimum near `theta0`.
+    The options are `Formula`'s. One that is not linear in its parameters gets the minimum near `theta0`.
     `t`, in seconds, shows where samples were lost. A row that is missing or has a domain error is skipped.
     """
     options = {"sample_time": sample_time, "bandwidth": bandwidth, "theta0": theta0}
-    spec = parse_spec(
+    spec = formula_spec(
         {"formula": formula, "parameters": parameters, "lower": lower, "upper": upper} | options
     )
-    assert isinstance(spec, FormulaSpec)
     return fit_formula_spec(spec, table, weights, t, max_steps)
 
 
@@ -88,9 +96,9 @@ def _signals(table: Any, names: Sequence[str]) -> Array:
 
 
 def _r_squared(measured: Array, residuals: Array, weights: Array) -> float:
-    total = weights @ np.square(measured - np.average(measured, weights=weights))
+    total = float(weights @ np.square(measured - np.average(measured, weights=weights)))
     return (
-        1 - weights @ np.square(residuals) / total
+        1 - float(weights @ np.square(residuals)) / total
         if total > 1e-28 * weights @ np.square(measured)
         else np.nan
     )

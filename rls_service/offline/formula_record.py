@@ -102,7 +102,7 @@ def _filtered(lowpass: Lowpass, values: Array) -> Array:
     return sosfilt(lowpass.sections, values)
 
 
-def _jumps(times: Array | None, sample_time: float | None, longest: int, rows: int) -> tuple[Array, Any]:
+def _jumps(times: Array | None, sample_time: float | None, longest: int, rows: int) -> tuple[Any, Any]:
     """Before each row: the samples skipped, if they are few enough to bridge; or else whether time broke."""
     if times is None or sample_time is None:
         return np.zeros(rows, int), np.zeros(rows, bool)

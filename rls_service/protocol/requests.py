@@ -270,7 +270,9 @@ def _apply_shapes(request: Request, shapes: dict[str, list[int | float]]) -> Non
             packed = signals.get(field.removeprefix(SIGNAL_PREFIX))
         whole = all(0 <= size < 2**31 and size == int(size) for size in shape)
         if not (
-            isinstance(packed, PACKED) and whole and 0 < memoryview(packed).nbytes == 8 * math.prod(shape)
+            isinstance(packed, PACKED)
+            and whole
+            and 0 < np.frombuffer(packed, np.uint8).size == 8 * math.prod(shape)
         ):
             raise ServiceError(
                 Code.BAD_REQUEST, f"shapes: {field[:64]} must be bin of float64 in shape {shape}"
@@ -287,7 +289,7 @@ def _decode_large(frame: bytes) -> Any:
     fields = {name: raw for name, raw in msgspec.structs.asdict(_decode_raw(frame)).items() if len(raw)}
     signals = _decode_raw_signals(fields["signals"]) if "signals" in fields else None
     others = [raw for name, raw in fields.items() if name != "signals"]
-    views = map(memoryview, [*others, *(signals or {}).values()])
+    views = (memoryview(raw) for raw in [*others, *(signals or {}).values()])
     if sum(len(view) for view in views if view[0] not in _BIN_MARKERS) > MAX_LIST_BYTES:
         raise ServiceError(
             Code.LIMIT, f"a request may hold {MAX_LIST_BYTES} bytes of lists: send large arrays as bin"

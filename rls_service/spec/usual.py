@@ -1,8 +1,10 @@
 """The usual estimator for some columns of a log, and the orders asked of them."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from . import SPECS, Spec, parse_spec
+from .formula import FormulaSpec
 
 
 def spec_for(
@@ -35,9 +37,19 @@ def spec_for(
                 description.setdefault(name, value)
     if outputs > 1:
         description["outputs"] = outputs
-    if "count" in settings:
+    return _single(description | settings)
+
+
+def formula_spec(options: Mapping[str, Any]) -> FormulaSpec:
+    spec = _single(options)
+    assert isinstance(spec, FormulaSpec)  # No other model has the option `formula`.
+    return spec
+
+
+def _single(options: Mapping[str, Any]) -> Spec:
+    if "count" in options:
         raise ValueError("a file feeds one estimator, not a bank: leave out count")
-    return parse_spec(description | settings)
+    return parse_spec(options)
 
 
 def _model_for(orders: dict[str, Any]) -> str:

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
 from rls_service.rows import SECONDS_IN, ColumnRoles, Rows
 
-from .options import ReadOptions
+from .names import NoSuchColumn
+from .options import ReadOptions, TableError
 from .table import Table, open_table
 
 # 1954 to 2119, as a spreadsheet counts days.
@@ -21,7 +22,15 @@ def open_log(
 ) -> Iterator["OpenLog"]:
     """Like `open_table`, for chunks of `Rows`."""
     wanted = [column for group in _groups(columns).values() for column in group]
-    with open_table(path, wanted, options, live=live) as table:
+    with ExitStack() as stack:
+        try:
+            table = stack.enter_context(open_table(path, wanted, options, live=live))
+        except TableError as error:
+            cause = error.__cause__
+            if not isinstance(cause, NoSuchColumn) or cause.column not in (columns.signals or ()):
+                raise
+            hint = f"give its column as --signal {cause.column}=COL, or add it to --parameters"
+            raise TableError(f"{error}. It is a signal of the formula: {hint}") from error
         yield OpenLog(table, columns)
 
 
@@ -29,7 +38,8 @@ def _groups(columns: ColumnRoles) -> dict[str, list[str]]:
     """The columns by their part. The dashes keep time and weight apart from any field's name."""
     singles = {"--time": columns.time, "--weight": columns.weight}
     named = {part: [column] for part, column in singles.items() if column}
-    return {"x": columns.x or columns.u or [], "y": columns.y} | named | columns.fields
+    x = columns.x or columns.u or list((columns.signals or {}).values())
+    return {"x": x, "y": columns.y} | named | columns.fields
 
 
 class OpenLog:
@@ -45,6 +55,20 @@ class OpenLog:
         self.x_names, self.y_names = self._groups["x"], self._groups["y"]
         self.time_name = self._groups["--time"][0] if columns.time else None
         self._seconds = SECONDS_IN[columns.time_unit] if columns.time_unit else None
+        if columns.signals:
+            self._check_signals(columns.signals)
+
+    def _check_signals(self, signals: dict[str, str]) -> None:
+        """A column is found in any case of letters, and so the signals T and t could be the same one."""
+        for (signal, wanted), found in zip(signals.items(), self.x_names, strict=True):
+            if signal == wanted != found and self.x_names.count(found) > 1:
+                raise TableError(
+                    f"{self.origin}: there is no column {signal!r}, and {found!r} is another signal's: "
+                    f"give --signal {signal}=COL"
+                )
+
+    def is_pipe(self) -> bool:
+        return self._table.fraction_read() is None
 
     def doing(self, work: str) -> None:
         self.on_progress(work, None)

@@ -23,6 +23,12 @@ def _field(name: str) -> str:
     return _folded(name).rpartition(".")[2]
 
 
+class NoSuchColumn(TableError):
+    def __init__(self, column: str, listing: str) -> None:
+        super().__init__(f"there is no column {column!r}; {listing}")
+        self.column = column
+
+
 @dataclass(frozen=True)
 class Header:
     """A name for each column ("" if it has none), and other header rows, which also identify a column."""
@@ -41,7 +47,7 @@ class Header:
         parts = [self._find_one(part) for part in wanted.split("+")]
         if len(parts) == 2 and parts[0] is not None and parts[1] is not None:
             return parts[0], parts[1]
-        raise TableError(f"there is no column {wanted!r}; {self._listing()}")
+        raise NoSuchColumn(wanted, self._listing())
 
     def _find_one(self, wanted: str) -> int | None:
         wanted = wanted.strip()

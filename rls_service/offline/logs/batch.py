@@ -10,12 +10,13 @@ from rls_service.model.structure import Structure
 from rls_service.offline.arrays import complete
 from rls_service.offline.dynamic import ChunkedARX
 from rls_service.offline.linear import ChunkedLstsq, Fit, lstsq
-from rls_service.offline.logs.checks import check_model
+from rls_service.offline.logs.checks import check_model, check_rank
+from rls_service.offline.logs.formula import FormulaBatch
 from rls_service.offline.logs.result import LogFit
 from rls_service.offline.logs.structure import choose_structure
-from rls_service.offline.timing import GapMarker, sample_time_of
 from rls_service.offline.logs.wanted import WantedModel
 from rls_service.offline.prediction_error import identify
+from rls_service.offline.timing import GapMarker, sample_time_of
 from rls_service.rows import Rows, join
 
 if TYPE_CHECKING:
@@ -54,15 +55,15 @@ class BatchFit:
             return self.structure.names
         return (*self.log.x_names, *["intercept"] * self.intercept)
 
+    def samples(self, rows: Rows) -> tuple[Any, ...]:
+        """The first arguments of an estimator's `run`."""
+        return rows.x if self.structure else rows.regressors(self.intercept), rows.outputs()
+
     def finish(self, also: Callable[[Rows], None] = lambda _: None) -> LogFit:
         """Fit and check the model. `also` is given every row, with the gaps marked, in the same pass."""
         fit: Any = self._fit_held(also) if self._rest is None else self._fit_in_chunks(self._rest, also)
         log, reasons, warnings, validation = self.log, list(self.reasons), list(self.warnings), None
-        if fit.dependent:
-            warnings.append(
-                f"The data cannot tell {', '.join(fit.dependent)} apart: this is the smallest of many "
-                "answers that fit equally well."
-            )
+        warnings += check_rank(fit)
         if self._gaps.count:
             warnings.append(f"Time jumps in {self._gaps.count:,} place(s); the lags refill after each.")
         if self.structure:
@@ -114,6 +115,13 @@ class BatchFit:
             also(chunk)
         self.log.doing("fitting")
         return fitter.fit()
+
+
+Batch = BatchFit | FormulaBatch
+
+
+def begin_fit(wanted: WantedModel, log: "OpenLog") -> Batch:
+    return BatchFit(wanted, log) if wanted.formula is None else FormulaBatch(wanted.formula, log)
 
 
 def _first_rows(chunks: Iterator[Rows], needs_all: bool) -> tuple[Rows, Iterator[Rows] | None]:

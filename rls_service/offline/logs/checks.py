@@ -1,9 +1,19 @@
-"""Judging a fitted dynamic model, in sentences that say what to try next."""
+"""Judging a fitted model, in sentences that say what to try next."""
 
 from rls_service.arrays import Array
 from rls_service.model import Model
 from rls_service.model.structure import Structure
+from rls_service.offline.linear import Fit
 from rls_service.offline.validation import Validation, validate
+
+
+def check_rank(fit: Fit) -> list[str]:
+    if not fit.dependent:
+        return []
+    return [
+        f"The data cannot tell {', '.join(fit.dependent)} apart: this is the smallest of many "
+        "answers that fit equally well."
+    ]
 
 
 def check_model(

@@ -38,7 +38,8 @@ def _unit_covariance(result: LogFit) -> np.ndarray:
     """The fit's P: the covariance of θ if the noise had variance 1."""
     fit, held = result.fit, result.held
     if result.structure is None:
-        return fit.P
+        # A parameter that equal bounds fix has no variance, and they hold it whatever its P.
+        return fit.P + np.diag(fit.P.diagonal() == 0)
     n, variance = len(result.structure.names), np.ravel(fit.noise_variance)[0]
     if variance > 0:
         return fit.covariance.reshape(-1, n, n)[0] / variance

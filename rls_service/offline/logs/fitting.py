@@ -1,14 +1,15 @@
 """`fit_log`: the command `rls-service fit`, for Python."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from rls_service.checks import positive
-from rls_service.offline.logs.batch import BatchFit
+from rls_service.offline.logs.batch import begin_fit
+from rls_service.offline.logs.formula import formula_outline
 from rls_service.offline.logs.result import LogFit
 from rls_service.offline.logs.wanted import WantedModel
-from rls_service.rows import ColumnRoles
+from rls_service.rows import ColumnRoles, signal_columns
 
 if TYPE_CHECKING:
     from rls_service.tables import ReadOptions
@@ -19,7 +20,7 @@ Column = str | int  # A name, or a number from 1.
 def fit_log(
     path: str | os.PathLike[str],
     *,
-    y: Column | Iterable[Column],
+    y: Column | Iterable[Column] | None = None,
     x: Column | Iterable[Column] | None = None,
     u: Column | Iterable[Column] | None = None,
     na: int | None = None,
@@ -28,6 +29,13 @@ def fit_log(
     nc: int | None = None,
     nd: int | None = None,
     nf: int | Sequence[int] | None = None,
+    formula: str | None = None,
+    parameters: Sequence[str] | None = None,
+    signals: Mapping[str, Column] | None = None,
+    bandwidth: float | None = None,
+    theta0: Any = None,
+    lower: Any = None,
+    upper: Any = None,
     intercept: bool | None = None,
     criterion: str = "bic",
     remove_means: bool = False,
@@ -40,9 +48,9 @@ def fit_log(
 ) -> LogFit:
     """Fit a model to a logged table, choosing what is left out, and say how good it is.
 
-    `x` names the regressors of a static model, or `u` the inputs of a dynamic one. `rows` is "FIRST:LAST",
-    counted from 1. Each keyword but `options`, which says how to read the file, is the option of
-    `rls-service fit` with that name, and errors and warnings spell it as the option.
+    `x` names the regressors of a static model, or `u` the inputs of a dynamic one. A `formula` finds its
+    signals by their names, or in the columns that `signals` gives. `rows` is "FIRST:LAST", counted from 1.
+    `options` says how to read the file. Errors and warnings spell a keyword as `rls-service fit` does.
     """
     # These load polars, which the other fits don't need.
     from rls_service.tables import ReadOptions
@@ -54,13 +62,31 @@ def fit_log(
         positive("sample_time", sample_time)
     orders = {"na": na, "nb": nb, "nk": nk, "nc": nc, "nd": nd, "nf": nf}
     given = {name: order for name, order in orders.items() if order is not None}
-    wanted = WantedModel(given, intercept, criterion, sample_time, remove_means)
+    described: dict[str, Any] = {"parameters": parameters, "bandwidth": bandwidth}
+    described |= {"theta0": theta0, "lower": lower, "upper": upper}
+    by_signal = None
+    if formula is not None:
+        described |= {"formula": formula, "sample_time": sample_time}
+        renamed = {name: str(column) for name, column in (signals or {}).items()}
+        by_signal = signal_columns(formula_outline(described).equation.signals, renamed)
+    elif spare := [name for name, value in (described | {"signals": signals}).items() if value is not None]:
+        raise ValueError(f"{spare[0]} needs a formula")
+    wanted = WantedModel(
+        given, intercept, criterion, sample_time, remove_means, None if formula is None else described
+    )
     columns = ColumnRoles(
-        _names(y) or [], _names(x), _names(u), _name(weight), _name(time), time_unit, rows=rows
+        _names(y) or [],
+        _names(x),
+        _names(u),
+        _name(weight),
+        _name(time),
+        time_unit,
+        rows=rows,
+        signals=by_signal,
     )
     wanted.check(columns)
     with open_log(os.fspath(path), columns, options) as log:
-        return BatchFit(wanted, log).finish()
+        return begin_fit(wanted, log).finish()
 
 
 def _name(column: Column | None) -> str | None:

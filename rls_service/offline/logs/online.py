@@ -2,14 +2,19 @@
 
 from typing import Any
 
-from rls_service.offline.logs.batch import BatchFit
+from rls_service.offline.logs.batch import Batch
+from rls_service.offline.logs.formula import FormulaBatch
 from rls_service.offline.logs.structure import orders_of
 from rls_service.spec import Spec
-from rls_service.spec.usual import spec_for
+from rls_service.spec.usual import formula_spec, spec_for
 
 
-def online_spec(batch: BatchFit, settings: dict[str, Any]) -> Spec:
+def online_spec(batch: Batch, settings: dict[str, Any]) -> Spec:
     """The estimator of the batch fit's structure, with the user's settings."""
+    if isinstance(batch, FormulaBatch):
+        for name in settings.keys() & {"model", "formula", "parameters", "sample_time", "bandwidth"}:
+            raise ValueError(f"--set can't change {name}: the online estimator has the fit's own")
+        return formula_spec(batch.spec.to_dict() | settings)
     orders = orders_of(batch.structure) if batch.structure else None
     log = batch.log
     spec = spec_for(log.x_names, len(log.y_names), orders, batch.intercept, settings, batch.sample_time)
@@ -20,7 +25,7 @@ def online_spec(batch: BatchFit, settings: dict[str, Any]) -> Spec:
     return spec
 
 
-def online_spec_if_any(batch: BatchFit) -> Spec | None:
+def online_spec_if_any(batch: Batch) -> Spec | None:
     """Some structures, such as na with nf, can be fitted only to a whole record."""
     try:
         return online_spec(batch, {})

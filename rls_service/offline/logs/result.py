@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from rls_service.model.structure import Structure
+from rls_service.offline.formula import FormulaFit
 from rls_service.offline.logs.structure import orders_of
 from rls_service.offline.validation import Validation
 from rls_service.rows import Rows
@@ -17,9 +18,9 @@ _VALIDATION_KEYS = (
 
 @dataclass(frozen=True, eq=False)
 class LogFit:
-    """A static model has no `structure`, `sample_time` or `validation`."""
+    """A static model has no `structure`, `sample_time` or `validation`. A formula may have the second."""
 
-    fit: Any  # A LinearFit or a DynamicFit.
+    fit: Any  # A LinearFit, a DynamicFit or a FormulaFit.
     structure: Structure | None
     sample_time: float | None
     validation: Validation | None = field(repr=False)
@@ -27,7 +28,7 @@ class LogFit:
     warnings: list[str]  # Why not to trust it.
     notes: list[str]  # What reading the file skipped or assumed.
     origin: str
-    x_names: list[str]  # The regressors' or the inputs'.
+    x_names: list[str]  # The regressors', the inputs' or the signals'.
     y_names: list[str]
     gaps: int  # Jumps in time. Each is a missing sample to `fit`, but no row of the file.
     held: Rows = field(repr=False)  # The first rows, on which the structure was chosen and validated.
@@ -37,7 +38,12 @@ class LogFit:
         """The keys that `rls-service fit --json` prints, with numpy's values."""
         fit = self.fit
         summary = {"format": FORMAT, "file": self.origin, "y": self.y_names}
-        summary["u" if self.structure else "x"] = self.x_names
+        if isinstance(fit, FormulaFit):
+            signals = dict(zip(fit.spec.equation.signals, self.x_names, strict=True))
+            summary |= {"formula": fit.spec.formula, "signals": signals, "at_bounds": fit.at_bounds}
+            summary |= {"sample_time": self.sample_time, "bandwidth": fit.bandwidth}
+        else:
+            summary["u" if self.structure else "x"] = self.x_names
         summary |= {key: getattr(fit, key) for key in ("names", "theta", "stderr", "noise_variance", "rows")}
         summary |= {"skipped": fit.skipped - self.gaps, "rank": fit.rank, "dependent": fit.dependent}
         if self.structure:

@@ -18,6 +18,7 @@ class WantedModel:
     criterion: str = "bic"
     sample_time: float | None = None
     remove_means: bool = False
+    formula: dict[str, Any] | None = None  # The options of its spec.
 
     @property
     def iterated(self) -> bool:
@@ -25,7 +26,12 @@ class WantedModel:
 
     def check(self, columns: ColumnRoles) -> None:
         columns.check_orders(self.orders)
-        if columns.static:
+        if self.formula is not None:
+            if self.intercept or self.remove_means:
+                raise ValueError(
+                    "a formula has no --intercept or --remove-means: add a parameter for the offset"
+                )
+        elif columns.static:
             if self.sample_time is not None:
                 raise ValueError("--sample-time belongs to a dynamic model: give --u in place of --x")
         elif columns.u is None and not self.orders:

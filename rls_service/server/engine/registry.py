@@ -18,7 +18,7 @@ from rls_service.spec import Spec
 _OVERHEAD_BYTES = 2048
 # Estimators of one spec share index tables, of about this many times the state of one.
 _TABLES = 3
-# They also share a formula's parsed form, which takes up to this much for each of its characters.
+# They also share a formula's parsed form, which takes at worst about this much a character.
 _BYTES_A_CHARACTER = 2048
 
 
