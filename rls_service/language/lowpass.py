@@ -43,6 +43,11 @@ class Lowpass(NamedTuple):
         """The most missing samples that a straight line may stand for."""
         return min(self.delay // 4, LONGEST_BRIDGE)
 
+    @property
+    def stride(self) -> int:
+        """The samples over which it averages noise. So far apart, its outputs are nearly independent."""
+        return math.ceil(1 / self.noise_share(0))
+
     def settling(self, order: int) -> int:
         """Samples until its start is below the noise. A difference of that order begins with a large error."""
         return 8 + math.ceil(self.delay * (2 + max(order - 0.5, 0) * math.log(self.delay)))
