@@ -11,7 +11,7 @@ from rls_service.arrays import Array, shaped
 from rls_service.language.lowpass import USUAL
 from rls_service.language.tables import signals_of
 from rls_service.offline.arrays import columns, row_weights
-from rls_service.offline.correlated import filtered_covariance
+from rls_service.offline.correlated import widened_covariance
 from rls_service.offline.formula_record import FormulaRecord
 from rls_service.offline.linear import Fit, LinearFit, lstsq
 from rls_service.offline.nonlinear import MAX_STEPS, ConvergenceError, NonlinearFit, nonlinear_lstsq
@@ -79,8 +79,9 @@ def fit_formula_spec(
     signals = _signals(table, spec.equation.signals)
     rows = signals.shape[1]
     times = None if t is None else shaped(t, "t", (rows,))
-    record = FormulaRecord(spec.equation, signals, times, spec.sample_time if spec.has_lags else None)
-    return _Problem(spec, record, row_weights(weights, rows), max_steps).fit()
+    sample_time = spec.sample_time if spec.has_lags else None
+    record = FormulaRecord(spec.equation, signals, row_weights(weights, rows), times, sample_time)
+    return _Problem(spec, record, max_steps).fit()
 
 
 def _signals(table: Any, names: Sequence[str]) -> Array:
@@ -107,9 +108,9 @@ def _r_squared(measured: Array, residuals: Array, weights: Array) -> float:
 class _Problem:
     """The solvers see only the free parameters: one whose bounds are equal is a number to them."""
 
-    def __init__(self, spec: FormulaSpec, record: FormulaRecord, weights: Array, max_steps: int) -> None:
+    def __init__(self, spec: FormulaSpec, record: FormulaRecord, max_steps: int) -> None:
         self._spec, self._equation, self._record = spec, spec.equation, record
-        self._weights, self._max_steps = weights, max_steps
+        self._max_steps = max_steps
         self._lower, self._upper = spec.bounds()
         self._free = self._lower < self._upper
         if not self._free.any():
@@ -139,30 +140,28 @@ class _Problem:
         theta[self._free] = free
         return theta
 
-    def _used(self, values: Array) -> Any:
-        return np.isfinite(values) & np.isfinite(self._weights) & (self._weights > 0)
-
-    def _check_rows(self, values: Array) -> None:
-        count = np.count_nonzero(self._used(values))
-        if count < (1 if self._equation.is_linear else len(self._names)):
-            settling, reach = self._equation.settling, self._equation.reach
-            causes = "missing or outside its domain" + " at the start values" * (not self._equation.is_linear)
-            if settling or reach:
-                causes += f", or among the {settling + reach:,} that it waits for after each gap"
+    def _weights(self, values: Array, stretches: list[slice]) -> Array:
+        """Those of the rows that have `values`, if they are enough to fit."""
+        weights = np.where(np.isfinite(values), self._record.weights(stretches), 0.0)
+        equation = self._equation
+        if np.count_nonzero(weights) < (1 if equation.is_linear else len(self._names)):
+            causes = "missing or outside its domain" + " at the start values" * (not equation.is_linear)
+            if waits := equation.settling + equation.reach:
+                causes += f", or among the {waits:,} that it waits for after each gap"
             raise ValueError(
-                f"the formula has a value in only {count:,} of {len(values):,} rows: the others are {causes}"
+                f"the formula has a value in only {np.isfinite(values).sum():,} of {len(values):,} rows, "
+                f"which is too few to fit. Any others are {causes}"
             )
+        return weights
 
     def _solve(self, stretches: list[slice]) -> LinearFit:
         at_zero = self._whole(np.zeros(len(self._names)))
         y, *phi = self._record.terms([self._equation.residual, *self._slopes], at_zero, stretches)
-        self._check_rows(y)
-        return lstsq(np.transpose(phi), y, self._weights, names=self._names)
+        return lstsq(np.transpose(phi), y, self._weights(y, stretches), names=self._names)
 
     def _search(self, start: Array, stretches: list[slice]) -> NonlinearFit:
         record, residual = self._record, [self._equation.residual]
         (measured,) = record.terms([self._equation.measured], start, stretches)
-        self._check_rows(measured)
 
         def fitted(rows: Array, free: Array) -> Array:
             return (measured - record.terms(residual, self._whole(free), stretches)[0])[rows.astype(int)]
@@ -176,7 +175,7 @@ class _Problem:
                 np.arange(len(measured)),
                 measured,
                 start[self._free],
-                self._weights,
+                self._weights(measured, stretches),
                 jacobian=slopes,
                 names=self._names,
                 lower=self._lower[self._free],
@@ -194,11 +193,12 @@ class _Problem:
         P, covariance = np.zeros((2, len(names), len(names)))
         free = np.ix_(self._free, self._free)
         P[free], covariance[free] = fit.P, fit.covariance
-        used = self._used(residuals)
+        weights = self._weights(residuals, stretches)
+        used, rows = weights > 0, fit.rows
         if equation.lowpass is not None:
-            rows = np.column_stack([*slopes, residuals])[used] * np.sqrt(self._weights[used, None])
-            share = equation.lowpass.noise_share(0)
-            covariance[free] = filtered_covariance(fit.P, rows[:, :-1], rows[:, -1], fit.rank, share)
+            pulls = (np.array(slopes) * weights * residuals).T[used] @ fit.P
+            covariance[free] = widened_covariance(fit.covariance, pulls, fit.rank)
+            rows = int(np.isfinite(residuals).sum())  # Those between two that were used are in them.
         return FormulaFit(
             theta=theta,
             stderr=standard_errors(covariance, np.isin(names, fit.dependent)),
@@ -207,13 +207,13 @@ class _Problem:
             noise_variance=fit.noise_variance,
             rank=fit.rank,
             dependent=fit.dependent,
-            rows=fit.rows,
-            skipped=fit.skipped,
+            rows=rows,
+            skipped=len(residuals) - rows,
             residuals=residuals,
             measured=measured,
             spec=self._spec,
             at_bounds=tuple(compress(names, self._free & ((theta == self._lower) | (theta == self._upper)))),
-            r_squared=_r_squared(measured[used], residuals[used], self._weights[used]),
+            r_squared=_r_squared(measured[used], residuals[used], weights[used]),
             gaps=self._record.jumps,
             P=P,
         )

@@ -19,9 +19,17 @@ class FormulaRecord:
     """`signals` has a row for each of the equation's. `times` show where samples were lost."""
 
     def __init__(
-        self, equation: Equation, signals: Array, times: Array | None, sample_time: float | None
+        self,
+        equation: Equation,
+        signals: Array,
+        weights: Array,
+        times: Array | None,
+        sample_time: float | None,
     ) -> None:
         self._equation, self._lowpass = equation, equation.lowpass
+        self._weights = np.where(np.isfinite(weights), weights, 0.0)
+        if self._lowpass is not None:  # It would pass a sample of no weight on to others.
+            signals = np.where(self._weights > 0, signals, np.nan)
         self._checked = [equation.residual, *equation.slopes]
         self._leaves = signals_in([equation.measured, *self._checked])
         longest = equation.lowpass.longest_bridge if equation.lowpass else 0
@@ -63,6 +71,21 @@ class FormulaRecord:
                 inside[run] = True
             terms[:, span] = np.where(inside[span], self._raw(roots, theta, span), np.nan)
         return np.where(self._complete, terms, np.nan)[:, self._places]
+
+    def weights(self, stretches: list[slice]) -> Array:
+        """Each sample's, as a row. Filtered neighbours say the same, so one stands for a stride of them."""
+        if self._lowpass is None or not stretches:
+            return self._weights
+        stride, settling, groups = self._lowpass.stride, self._equation.settling, []
+        for run in stretches:
+            counted = np.arange(*np.searchsorted(self._places, [run.start + settling - 1, run.stop]))
+            counted = counted[self._complete[self._places[counted]]]
+            groups.append(counted[: len(counted) - len(counted) % stride].reshape(-1, stride))
+        strides, weights = np.concatenate(groups), np.zeros(len(self._weights))
+        variances = (1 / self._weights[strides]).mean(axis=1)
+        earlier = np.concatenate([variances[:1], variances[:-1]])
+        weights[strides[:, -1]] = 2 / self._lowpass.noise_share(0) / (variances + earlier)
+        return weights
 
     def _raw(self, roots: Sequence[Node], theta: Array, run: slice) -> Array:
         known: dict[Node, Any] = dict(zip(self._equation.parameters, theta, strict=True))

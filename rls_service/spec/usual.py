@@ -46,6 +46,12 @@ def formula_spec(options: Mapping[str, Any]) -> FormulaSpec:
     return spec
 
 
+def samples_a_row(spec: Spec) -> int:
+    """A filtered formula takes one sample in so many as a row of least squares."""
+    lowpass = spec.equation.lowpass if isinstance(spec, FormulaSpec) else None
+    return 1 if lowpass is None else lowpass.stride
+
+
 def _single(options: Mapping[str, Any]) -> Spec:
     if "count" in options:
         raise ValueError("a file feeds one estimator, not a bank: leave out count")

@@ -196,6 +196,7 @@ def test_a_server_continues_from_the_written_config(command, start_server, tmp_p
     server = start_server(estimators=load_config(tmp_path / "serve.toml").estimators)
     with Client(server.endpoint, PATIENCE) as client:
         assert client.get("plant").theta.tolist() == first["theta"]
+        assert client.get("plant").memory == pytest.approx(first["rows"])
         theta = client.run("plant", logs[1]).theta
     assert (np.abs(theta - whole["theta"]) <= 0.1 * np.array(whole["stderr"])).all()
 

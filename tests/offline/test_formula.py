@@ -96,7 +96,9 @@ def _with_a_rest(table):
 
 
 def _with_weights(table):
-    return table, {"weight": np.random.default_rng(0).uniform(0.5, 2, 3000)}
+    weight = np.random.default_rng(0).uniform(0.5, 2, 3000)
+    weight[[400, 900, *range(1500, 1520)]] = [np.nan, *[0] * 21]
+    return table, {"weight": weight}
 
 
 @pytest.mark.parametrize(
@@ -119,6 +121,7 @@ def test_online_and_offline_agree_to_rounding(options, damage):
     fit = fit_axis(table, **options, weights=extras.get("weight"), t=extras.get("t"))
     np.testing.assert_allclose(fit.theta, online.theta, rtol=1e-8)
     np.testing.assert_allclose(fit.P, online.P, rtol=1e-7)
+    assert fit.noise_variance == pytest.approx(online.noise_variance, rel=1e-6)
     assert fit.rows + fit.skipped == len(fit.residuals) == len(table["q"])
 
 

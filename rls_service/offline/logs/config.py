@@ -10,6 +10,7 @@ from rls_service.offline.logs.result import LogFit
 from rls_service.offline.regressors import regressor_matrix
 from rls_service.spec import Spec, parse_spec
 from rls_service.spec.options import RESETS, TRACKING
+from rls_service.spec.usual import samples_a_row
 
 # What the fit is worth, in samples for each parameter, to an estimator whose memory is not a fixed count.
 _SAMPLES_A_PARAMETER = 10
@@ -80,7 +81,7 @@ def _memory(spec: Spec, rows: int) -> float:
     chosen = spec.chosen(TRACKING + RESETS)
     if chosen == ["forgetting"] and not isinstance(spec.forgetting, str):
         return 1 / (1 - spec.forgetting)
-    return _SAMPLES_A_PARAMETER * spec.parameters if chosen else rows
+    return _SAMPLES_A_PARAMETER * spec.parameters * samples_a_row(spec) if chosen else rows
 
 
 def _toml(value: Any) -> str:

@@ -11,6 +11,7 @@ from rls_service.protocol import Code, ServiceError
 from rls_service.server.config import Declared
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.spec import Spec
+from rls_service.spec.usual import samples_a_row
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,8 @@ def _first(wanted: Declared) -> estimators.Estimator:
     if wanted.start is None:
         return estimators.build(wanted.spec)
     snapshot = estimators.build(wanted.start.spec).snapshot()
-    arrays = snapshot.arrays() | {"worth": np.full(wanted.spec.count or 1, wanted.start.samples)}
+    rows = max(wanted.start.samples / samples_a_row(wanted.spec), 1.0)
+    arrays = snapshot.arrays() | {"worth": np.full(wanted.spec.count or 1, rows)}
     values = b"".join(array.tobytes() for array in arrays.values())
     return estimators.restore(snapshot._replace(spec=wanted.spec.to_dict(), values=values))
 
