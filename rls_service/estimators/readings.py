@@ -1,5 +1,6 @@
 """Reading an estimator: θ, its uncertainty, the verdict and the counters."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +9,13 @@ import numpy as np
 from ..arrays import Array, by_name
 from ..kernels.native.memory import Memory
 from ..packing import labelled, plain
+from ..quantities import Derived
 from ..spec import Spec
 from ..status import FROZEN, STATUS_NAMES, STATUSES, UNEXCITED, Status
 from ..trust import Trusted
 from . import verdict
 from .recipes import Method, uncertainty
+from .recipes.derived import plain_derived, read_derived, reader
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -30,7 +33,7 @@ def _counter(name: str, meaning: str) -> Any:
     return property(read, doc=meaning)
 
 
-def _no_bank_model(theta: Array, noise_variance: Any) -> "Model":
+def _no_bank_model(theta: Array, noise_variance: Any, delays: Any) -> "Model":
     raise TypeError("a bank has a model for each member: use bank[index].model()")
 
 
@@ -42,6 +45,7 @@ class Readings:
     _cells: "memoryview[float]"
     _offsets: dict[str, int]
     _assured: tuple[Any, tuple[Any, Any], Any] = (None, (None, None), None)
+    _read_derived: Callable[[], Derived] | None = None
 
     samples = _counter("samples", "How many samples were taken: k.")
     rejected = _counter("rejected", "How many were missing: they held NaN or infinity, or would overflow.")
@@ -116,6 +120,14 @@ class Readings:
         return self._public(self._stderr())
 
     @property
+    def derived(self) -> Derived:
+        """(value, stderr) by name: the spec's `derived`, and a dynamic model's gain and times."""
+        read = self._read_derived
+        if read is None:
+            read = self._read_derived = reader(self._method, self._memory)
+        return read()
+
+    @property
     def noise_variance(self) -> Any:
         """σ² of a sample of weight 1. NaN until there are more samples than parameters."""
         return self._public(self._method.noise_variance(self._memory))
@@ -180,10 +192,11 @@ class Readings:
         theta, stderr, k = verdict.trusted_arrays(method, self._memory)
         if not k.any():
             return None
-        model = partial(_no_bank_model if method.lead else method.model, noise_variance=np.nan)
-        return Trusted(
-            self._public(theta), self._public(stderr), k.astype(int) if method.lead else int(k[0]), model
-        )
+        delays = method.delays(self._memory, trusted=True)[0]
+        model = partial(_no_bank_model if method.lead else method.model, noise_variance=np.nan, delays=delays)
+        samples = k.astype(int) if method.lead else int(k[0])
+        derived = read_derived(method, self._memory, True)
+        return Trusted(self._public(theta), self._public(stderr), samples, derived, model)
 
     @property
     def unexcited(self) -> Any:
@@ -239,7 +252,18 @@ class Readings:
 
     def model(self) -> "Model":
         """A dynamic model's polynomials, poles and responses as they are now."""
-        return (_no_bank_model if self._method.lead else self._method.model)(self.theta, self.noise_variance)
+        model = _no_bank_model if self._method.lead else self._method.model
+        return model(self.theta, self.noise_variance, self._method.delays(self._memory)[0])
+
+    @property
+    def nk(self) -> Any:
+        """The delay in samples as it is now; with several inputs, a tuple. A bank's is an array."""
+        delays = self._method.delays(self._memory)
+        if not delays.shape[1]:
+            raise AttributeError(f"this {self.spec.model!r} model has no input u, and so no nk")
+        if self._method.lead:
+            return delays if delays.shape[1] > 1 else delays[:, 0]
+        return tuple(delays[0].tolist()) if delays.shape[1] > 1 else int(delays[0, 0])
 
     def brief(
         self, binary: bool = False, members: Any = None, bulk: bool = False
@@ -285,11 +309,18 @@ class Readings:
         k, theta, status, changes, resets = self.brief(binary, bulk=bulk)
         description = {"k": k, "theta": theta, "status": status, "changes": changes, "resets": resets}
         description["stderr"] = plain(self.stderr, binary, bulk)
-        description["trusted"], reasons = self.assurance(binary, bulk=bulk)
+        description["derived"] = plain_derived(self.derived, binary, bulk)
+        trusted, reasons = self.assurance(binary, bulk=bulk)
+        if trusted and "derived" not in trusted and description["derived"]:
+            quantities = read_derived(self._method, self._memory, True)
+            trusted = trusted | {"derived": plain_derived(quantities, binary, bulk)}
+        description["trusted"] = trusted
         description["reasons"] = reasons or []
         description |= {"names": list(self.names), "unexcited": self._unexcited(bulk)}
         for name in _DESCRIBED:
             description[name] = plain(np.asarray(getattr(self, name)), False, bulk)
+        if (delays := self._method.delays(self._memory)).size:
+            description["nk"] = verdict.plain_delays(self._method, delays, bulk)
         if self.spec.input_field == "u" and not self._method.lead:
             description["model"] = self.model().to_dict()
         return description

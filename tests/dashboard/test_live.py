@@ -9,6 +9,7 @@ from rls_service import Client
 from rls_service.dashboard.monitor import MOST_FOLLOWED
 from rls_service.protocol import keys
 from rls_service.server import Security
+from tests.client.test_remote_derived import delayed_plant
 from tests.servers import free_endpoint
 
 
@@ -31,6 +32,26 @@ def test_parameters_come_by_name_with_their_bands(client, dashboard):
     for each, stderr in zip(detail["parameters"], truth.stderr, strict=True):
         assert each["data"]["high"][-1] - each["data"]["low"][-1] == pytest.approx(2 * 1.96 * stderr)
         assert each["range"][0] < each["value"] < each["range"][1]
+
+
+def test_derived_quantities_are_those_of_the_member_and_output_on_show(client, dashboard):
+    client.create("pack", {"n": 1, "outputs": 2, "count": 3, "derived": {"twice": "2*theta1"}})
+    rng = np.random.default_rng(0)
+    phi = rng.normal(size=(300, 3, 1))
+    client.run("pack", phi, phi * np.arange(1, 7).reshape(3, 2) + rng.normal(0, 0.01, (300, 3, 2)))
+    wanted = {"member": 2, "output": 1}
+    detail = dashboard.detail("pack", lambda detail: wanted.items() <= detail["part"].items(), **wanted)
+    (twice,) = detail["derived"]
+    assert twice["name"] == "twice"
+    assert [twice["value"], twice["trusted"]["value"]] == pytest.approx([12, 12], abs=0.01)
+    assert twice["margin"] == pytest.approx(2 * 1.96 * client.get("pack").stderr[2, 1, 0])
+
+
+def test_the_poles_include_those_of_a_found_delay(client, dashboard):
+    client.create("pack", {"model": "arx", "na": 1, "nb": 1, "nk": "auto", "count": 2})
+    client.run("pack", *np.stack([delayed_plant([2]), delayed_plant([7])], axis=-1))
+    detail = dashboard.detail("pack", lambda detail: detail["part"]["member"] == 1, member=1)
+    assert sorted(detail["roots"]["data"]["real"]) == pytest.approx([0] * 6 + [0.8], abs=0.01)
 
 
 @pytest.mark.parametrize("in_blocks", [True, False])

@@ -134,7 +134,7 @@ def pronounce(s: State, outdated: Value) -> Value:
     if s.own_findings:
         own = call(s.own_findings, s)
         refutations += 0.0 + (own & int(status.POOR_FIT))
-        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE + status.TOO_VAGUE))
+        doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE + status.TOO_VAGUE + status.UNCERTAIN_DELAY))
         refutations += where(
             refutations > 0.0, 0.0 + (own & int(status.NOISY_DERIVATIVE)), 0.0
         )  # the likely cause
