@@ -65,6 +65,8 @@ class OnlineRun:
         values = {
             name: getattr(estimator, name) for name in ("names", "theta", "stderr", "samples", "changes")
         }
+        if estimator.derived:
+            values["derived"] = dict(estimator.derived)
         return {"spec": estimator.spec.to_dict(), "status": estimator.status.value, **values}
 
     def _heading(self) -> bytes:

@@ -8,6 +8,7 @@ import typer
 
 from .connection import Connection
 from .formula_options import FormulaOptions
+from .model_options import Definitions, derived_in
 from .options import option, read_settings
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ def create(
     source: Annotated[Path | None, option("FILE", "Start from a saved estimator.", "--from")] = None,
     publish_rate: Annotated[float | None, option("HZ", "Publish at most this often.")] = None,
     sample_time: Annotated[float | None, option("SECONDS", "The time between samples.")] = None,
+    derived: Definitions = None,
     *,
     equation: FormulaOptions,
     server: Connection,
@@ -34,7 +36,7 @@ def create(
     from rls_service.snapshot import Snapshot
     from rls_service.spec import parse_spec
 
-    settings = equation.described() or {}
+    settings = (equation.described() or {}) | derived_in(derived)
     settings |= ({} if sample_time is None else {"sample_time": sample_time}) | read_settings(options)
     if bool(settings) == bool(source):
         raise ValueError("give either options, such as n=3 forgetting=0.99 or --formula, or --from FILE")

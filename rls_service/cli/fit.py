@@ -15,7 +15,7 @@ from rls_service.protocol import NAME_PATTERN
 from .display import say
 from .file_options import File, Inputs, Outputs, Reading, Regressors
 from .formula_options import FormulaOptions
-from .model_options import Nc, Nd, Nf, orders_in, settings_in
+from .model_options import Definitions, Nc, Nd, Nf, derived_in, orders_in, settings_in
 from .options import option
 from .reading import columns_in, opened
 
@@ -59,6 +59,7 @@ def fit(
     options: Annotated[
         list[str] | None, option("OPTION=VALUE", "Also run online, with this, as in window=200.", "--set")
     ] = None,
+    derived: Definitions = None,
     *,
     equation: FormulaOptions,
     reading: Reading,
@@ -67,7 +68,7 @@ def fit(
     given = locals()
     from rls_service.offline.logs.batch import begin_fit
     from rls_service.offline.logs.config import config_text, starting_point
-    from rls_service.offline.logs.online import online_spec, online_spec_if_any
+    from rls_service.offline.logs.online import finish_fit, online_spec, online_spec_if_any
     from rls_service.offline.logs.wanted import WantedModel
     from rls_service.playback import OnlineRun, Trajectory
 
@@ -76,7 +77,7 @@ def fit(
     formula = equation.described(sample_time)
     columns = columns_in(y, x, u, reading, formula)
     wanted = WantedModel(orders_in(given), intercept, criterion, sample_time, remove_means, formula)
-    settings = settings_in(given)
+    settings, quantities = settings_in(given), derived_in(derived)
     wanted.check(columns)
     if write_config and remove_means:
         raise ValueError("a server gets the signals with their means: use --intercept, not --remove-means")
@@ -91,16 +92,16 @@ def fit(
         spec = run = trajectory = None
         asked = settings or estimates or reading.field
         if asked or write_config:
-            spec = online_spec(batch, settings)
+            spec = online_spec(batch, settings | quantities)
         elif report:
-            spec = online_spec_if_any(batch)
+            spec = online_spec_if_any(batch, quantities)
         if spec and report:
             trajectory = Trajectory(settings, len(batch.held))
         if spec and (asked or report):
             run = OnlineRun(
                 batch, spec, stack.enter_context(_writing(estimates)) if estimates else None, trajectory
             )
-        result = batch.finish(run.take) if run else batch.finish()
+        result = finish_fit(batch, quantities.get("derived"), run.take if run else lambda _: None)
 
     summary = result.summary() | ({"online": run.summary()} if run else {})
     say(result.notes)

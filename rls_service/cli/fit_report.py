@@ -14,7 +14,7 @@ from rls_service.playback import Trajectory
 from rls_service.report.page import PageSection, render
 from rls_service.rows import SECONDS_IN
 
-from .fit_summary import fact_rows, headline, parameter_rows
+from .fit_summary import estimate_rows, fact_rows, headline, parameter_rows
 
 MOST_PLOTS_A_SECTION = 24
 
@@ -30,7 +30,7 @@ def report(result: offline.LogFit, summary: dict[str, Any], trajectory: Trajecto
     return render(
         title=headline(summary),
         subtitle=summary["file"],
-        parameters=parameter_rows(summary),
+        parameters=estimate_rows(summary),
         facts=fact_rows(summary),
         warnings=summary["warnings"],
         remarks=summary["reasons"] + [f"Reading: {note}." for note in summary["notes"]],

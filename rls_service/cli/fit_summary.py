@@ -54,6 +54,24 @@ def parameter_rows(summary: dict[str, Any]) -> list[list[str]]:
     return [headings, *map(list, zip(names, *cells, strict=True))]
 
 
+def estimate_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """`parameter_rows`, and then those of any derived quantities under a heading of their own."""
+    rows = parameter_rows(summary)
+    if not (names := list(summary.get("derived", ()))):
+        return rows
+
+    def as_parameters(derived: dict[str, Any]) -> dict[str, Any]:
+        values, errors = zip(*(derived[name] for name in names), strict=True)
+        return {"theta": np.transpose(values), "stderr": np.transpose(errors)}
+
+    quantities = as_parameters(summary["derived"]) | {"names": names, "y": summary["y"]}
+    if online := summary.get("online"):
+        absent = dict.fromkeys(names, np.full(np.shape(summary["derived"][names[0]]), np.nan))
+        quantities["online"] = as_parameters(absent | online.get("derived", {}))
+    headings, *others = parameter_rows(quantities)
+    return [*rows, ["derived", *[""] * (len(headings) - 1)], *others]
+
+
 def fact_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     skipped = f", {summary['skipped']:,} skipped" if summary["skipped"] else ""
     why = " (missing, or filling the lags)" if skipped and "orders" in summary else ""
@@ -103,7 +121,7 @@ def aligned(rows: list[list[str]]) -> list[str]:
 
 def as_text(summary: dict[str, Any]) -> str:
     facts = fact_rows(summary)
-    lines = [headline(summary), "", *aligned(parameter_rows(summary))]
+    lines = [headline(summary), "", *aligned(estimate_rows(summary))]
     label_width = max(len(label) for label, _ in facts)
     lines += ["", *(f"{label.ljust(label_width)}   {value}" for label, value in facts)]
     remarks = summary["reasons"] + [f"Warning: {warning}" for warning in summary["warnings"]]

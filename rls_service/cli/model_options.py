@@ -8,6 +8,18 @@ from .options import option, read_settings
 Nc = Annotated[str | None, option("N", "The noise model's numerator order, as in ARMAX.")]
 Nd = Annotated[str | None, option("N", "The noise model's denominator order.")]
 Nf = Annotated[str | None, option("N", "The plant's own denominator order, as in output error.")]
+Definitions = Annotated[
+    list[str] | None, option("NAME=EXPRESSION", "A quantity derived from the parameters. May be repeated.")
+]
+
+
+def derived_in(definitions: list[str] | None) -> dict[str, Any]:
+    """As an option of a spec, if there are any."""
+    pairs = [[part.strip() for part in text.split("=", 1)] for text in definitions or ()]
+    for pair in pairs:
+        if len(pair) < 2:
+            raise ValueError(f"--derived must be NAME=EXPRESSION, as in tau=M/Fv, not {pair[0]!r}")
+    return {"derived": pairs} if pairs else {}
 
 
 def orders_in(given: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from .connection import Connection
 from .display import printable, say
 from .file_options import File, Inputs, Outputs, Reading, Regressors
 from .formula_options import FormulaOptions
-from .model_options import Nc, Nd, Nf, orders_in, settings_in
+from .model_options import Definitions, Nc, Nd, Nf, derived_in, orders_in, settings_in
 from .options import option
 from .reading import columns_in, opened
 
@@ -53,6 +53,7 @@ def replay(
     sample_time: Annotated[
         float | None, option("SECONDS", "A new formula's. Default: the step of --time in a file.")
     ] = None,
+    derived: Definitions = None,
     *,
     equation: FormulaOptions,
     server: Connection,
@@ -60,7 +61,8 @@ def replay(
 ) -> None:
     """Stream a file, or standard input, into an estimator on a server."""
     given = locals()
-    orders, settings, formula = orders_in(given), settings_in(given), equation.described(sample_time)
+    orders, settings = orders_in(given), settings_in(given) | derived_in(derived)
+    formula = equation.described(sample_time)
     if formula is None and sample_time is not None:
         raise ValueError("--sample-time needs --formula; another model takes --set sample_time=SECONDS")
     # With neither, the columns are those of the formula that the server has.
@@ -219,12 +221,14 @@ class _Schedule:
 
 
 def _show(estimate: Any, sent: int, as_json: bool) -> None:
-    from .fit_summary import aligned, parameter_rows, plain
+    from .fit_summary import aligned, estimate_rows, plain
 
     values = {key: getattr(estimate, key) for key in ("name", "k", "names", "theta", "stderr", "rejected")}
+    if estimate.derived:
+        values["derived"] = dict(estimate.derived)
     if as_json:
         print(json.dumps(plain(values | {"status": estimate.status.value, "rows": sent})))
         return
     outputs = [f"y{index + 1}" for index in range(estimate.theta.size // len(estimate.names))]
     opening = f"Sent {sent:,} rows. {estimate.name} is {estimate.status.value} at k = {estimate.k:,}."
-    print("\n".join(map(printable, [opening, "", *aligned(parameter_rows(values | {"y": outputs}))])))
+    print("\n".join(map(printable, [opening, "", *aligned(estimate_rows(values | {"y": outputs}))])))

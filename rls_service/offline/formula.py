@@ -1,6 +1,6 @@
 """The batch fit of a formula: the same text, signals and options as the online `Formula`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import compress
 from typing import Any
@@ -12,10 +12,12 @@ from rls_service.language.lowpass import USUAL
 from rls_service.language.tables import signals_of
 from rls_service.offline.arrays import columns, row_weights
 from rls_service.offline.correlated import widened_covariance
+from rls_service.offline.derived import derived_of
 from rls_service.offline.formula_record import FormulaRecord
 from rls_service.offline.linear import Fit, LinearFit, lstsq
 from rls_service.offline.nonlinear import MAX_STEPS, ConvergenceError, NonlinearFit, nonlinear_lstsq
 from rls_service.offline.triangle import standard_errors
+from rls_service.quantities import Derived
 from rls_service.spec.formula import FormulaSpec
 from rls_service.spec.usual import formula_spec
 
@@ -42,6 +44,11 @@ class FormulaFit(Fit):
         return spec.bandwidth or USUAL / spec.sample_time
 
     @property
+    def derived(self) -> Derived:
+        """Each quantity's value and standard error, by name."""
+        return derived_of(self, self.spec)
+
+    @property
     def parameters(self) -> dict[str, float]:
         """θ by name."""
         return dict(zip(self.names, self.theta.tolist(), strict=True))
@@ -58,6 +65,7 @@ def fit_formula(
     theta0: Any = None,
     lower: Any = None,
     upper: Any = None,
+    derived: Mapping[str, str] | None = None,
     t: Any = None,
     max_steps: int = MAX_STEPS,
 ) -> FormulaFit:
@@ -66,7 +74,7 @@ def fit_formula(
     The options are `Formula`'s. One that is not linear in its parameters gets the minimum near `theta0`.
     `t`, in seconds, shows where samples were lost. A row that is missing or has a domain error is skipped.
     """
-    options = {"sample_time": sample_time, "bandwidth": bandwidth, "theta0": theta0}
+    options = {"sample_time": sample_time, "bandwidth": bandwidth, "theta0": theta0, "derived": derived}
     spec = formula_spec(
         {"formula": formula, "parameters": parameters, "lower": lower, "upper": upper} | options
     )

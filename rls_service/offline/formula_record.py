@@ -39,7 +39,7 @@ class FormulaRecord:
         self._places = equation.reach + np.cumsum(1 + skipped) - 1
         self._values = np.full((len(signals), self._places[-1] + 1), np.nan)
         self._values[:, self._places] = np.where(np.isfinite(signals), signals, np.nan)
-        self._complete = ~np.isnan(self._values).any(axis=0)
+        self._complete: Any = ~np.isnan(self._values).any(axis=0)
         self._passes = self._complete | _bridge(self._values, self._complete, longest)
         self._passes[: equation.reach] = False
         for place in self._places[breaks]:

@@ -17,7 +17,7 @@ from rigs.servers import PATIENCE
 from rls_service import Client, offline
 from rls_service.cli import main
 from rls_service.server import load_config
-from tests.cli.logs import save
+from tests.cli.logs import ORDERS, plant, regression, save
 from tests.public_data import public
 
 OPTIONS = ["--formula", FORMULA, "--parameters", *PARAMETERS, "--bandwidth", "20"]
@@ -154,6 +154,37 @@ def test_fit_prints_each_parameter_with_its_standard_error(tmp_path, capsys):
     assert ["bandwidth", "20", "Hz"] in [line.split() for line in lines]
 
 
+def test_derived_quantities_reach_the_output_the_report_and_the_config(command, replay, tmp_path, capsys):
+    arguments, files = (
+        [*OPTIONS, "--time", "t", "--derived", "tau = M/Fv"],
+        [tmp_path / "c.toml", tmp_path / "r.html"],
+    )
+    result = command("fit", timed(), *arguments, "--write-config", files[0], "--report", files[1])
+    value, stderr = result["derived"]["tau"]
+    assert abs(value - 95 / 200) < 3 * stderr < 0.02
+    assert replay(timed(), *arguments)["derived"]["tau"][0] == pytest.approx(value)
+    assert load_config(files[0]).estimators["plant"]["derived"] == {"tau": "M/Fv"}
+    assert f"<td>tau</td><td>{value:.7g}</td>" in files[1].read_text("utf-8")
+    assert main(["fit", str(tmp_path / "log.csv"), *arguments]) == 0
+    assert ["tau", f"{value:.7g}", f"{stderr:.3g}"] in map(str.split, capsys.readouterr().out.splitlines())
+
+
+def test_other_models_take_derived_quantities_too(command, tmp_path, capsys):
+    found = command("fit", plant(), "--u", "u", "--y", "y", *ORDERS, "--derived", "rate=1/time_constant")[
+        "derived"
+    ]
+    for name, truth in {"gain": 5, "rate": -np.log(0.9)}.items():
+        assert abs(found[name][0] - truth) < 3 * found[name][1] < 0.2 * truth
+    log = regression() | {"z": 2 * regression()["y"]}
+    arguments = ["--x", "p", "q", "--y", "y", "z", "--intercept", "--derived", "sum=p+q", "--forgetting", "1"]
+    values, errors = command("fit", log, *arguments)["derived"]["sum"]
+    assert (values, errors[1]) == (pytest.approx([-1, -2], abs=0.01), pytest.approx(2 * errors[0]))
+    assert main(["fit", str(tmp_path / "log.csv"), *arguments]) == 0
+    assert ["z:", "sum", f"{values[1]:.7g}"] in [
+        line.split()[:3] for line in capsys.readouterr().out.splitlines()
+    ]
+
+
 def test_fit_log_takes_the_same_from_python(command, tmp_path):
     printed = command("fit", decay(), *DECAY, "--upper", "b=0.6", "--signal", "x=1")
     options = {"parameters": ["a", "b"], "theta0": {"b": 0.5}, "upper": {"b": 0.6}, "signals": {"x": 1}}
@@ -231,6 +262,8 @@ def test_the_report_of_a_filtered_formula_tests_no_whiteness(command, tmp_path):
         ([*OPTIONS, "--signal", "x=q"], "no signal 'x', only force, q"),
         ([*OPTIONS, "--signal", "q"], "NAME=COL"),
         ([*OPTIONS, "--lower", "M"], "NAME=VALUE"),
+        ([*OPTIONS, "--derived", "M/Fv"], "NAME=EXPRESSION"),
+        ([*OPTIONS, "--time", "t", "--derived", "tau=M/Fw"], "'Fw' is unknown"),
         ([*OPTIONS, "--time", "t", "--lower", "m=0"], "did you mean 'M'"),
         ([*OPTIONS, "--time", "t", "--set", "bandwidth=5"], "--set can't change bandwidth"),
         ([*OPTIONS, "--time", "t", "--set", "count=5"], "not a bank"),

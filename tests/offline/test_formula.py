@@ -161,6 +161,18 @@ def test_a_nonlinear_formula_with_derivatives_gives_the_linear_ones_answer():
     np.testing.assert_allclose(fit.stderr[[0, 3]], linear.stderr[[0, 3]], rtol=1e-6)
 
 
+def test_a_derived_quantity_is_what_a_fit_of_it_as_a_parameter_gives():
+    derived = {"root": "-c/a", "twice": "2*root", "none": "log(-a)"}
+    found = fit_formula("y = a*x + c", ["a", "c"], _plane(), derived=derived).derived
+    direct = fit_formula("y = a*(x - root)", ["a", "root"], _plane())
+    assert found["twice"] == pytest.approx((2 * direct.theta[1], 2 * direct.stderr[1]))
+    assert np.isnan(found["none"]).all()
+    loose = fit_formula(
+        "y = a*x + b + c", ["a", "b", "c"], _plane(), derived={"A": "2*a", "B": "2*b"}
+    ).derived
+    assert (np.isfinite(loose["A"].stderr), loose["B"].stderr) == (True, np.inf)
+
+
 def _plane():
     x, z, noise = np.random.default_rng(0).normal(size=(3, 100))
     return {"x": x, "z": z + x, "y": 2 * x - (z + x) + 0.5 + 0.1 * noise}

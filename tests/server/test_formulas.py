@@ -24,6 +24,7 @@ from rls_service.server import load_config
 from rls_service.server.config import Limits
 from rls_service.server.storage.recording import rerun
 from rls_service.spec import parse_spec
+from rls_service.spec.derived import Quantities
 from tests.public_data import public
 
 CELL = {"formula": "v = ocv - R*i", "parameters": ["ocv", "R"]}
@@ -233,6 +234,21 @@ def test_others_are_served_while_a_formula_is_parsed(server, wire, connect, monk
     finally:
         allowed.set()
     assert wire.receive()["created"]
+
+
+@pytest.mark.parametrize(
+    "spec", [SPEC, CELL | {"parameters": ["theta1", "R"], "formula": "v = theta1 - R*i"}]
+)
+def test_derived_quantities_are_parsed_away_from_the_loop(wire, monkeypatch, spec):
+    threads, parse = set(), Quantities.__init__
+
+    def noting(*arguments):
+        threads.add(threading.current_thread().name)
+        parse(*arguments)
+
+    monkeypatch.setattr(Quantities, "__init__", noting)
+    assert wire.ask("create", name="f", spec=spec | {"derived": {"unseen": "theta1*17"}})["created"]
+    assert threads == {"parser_0"}
 
 
 def test_a_formula_in_use_is_never_parsed_again(wire, monkeypatch):

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from rls_service.checks import positive
 from rls_service.offline.logs.batch import begin_fit
 from rls_service.offline.logs.formula import formula_outline
+from rls_service.offline.logs.online import finish_fit
 from rls_service.offline.logs.result import LogFit
 from rls_service.offline.logs.wanted import WantedModel
 from rls_service.rows import ColumnRoles, signal_columns
@@ -36,6 +37,7 @@ def fit_log(
     theta0: Any = None,
     lower: Any = None,
     upper: Any = None,
+    derived: Mapping[str, str] | None = None,
     intercept: bool | None = None,
     criterion: str = "bic",
     remove_means: bool = False,
@@ -86,7 +88,7 @@ def fit_log(
     )
     wanted.check(columns)
     with open_log(os.fspath(path), columns, options) as log:
-        return begin_fit(wanted, log).finish()
+        return finish_fit(begin_fit(wanted, log), derived)
 
 
 def _name(column: Column | None) -> str | None:

@@ -1,10 +1,15 @@
-"""Which online estimator has the structure of a log's fit."""
+"""Which online estimator has the structure of a log's fit, and so also its derived quantities."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
+from rls_service.offline.derived import derived_of
 from rls_service.offline.logs.batch import Batch
 from rls_service.offline.logs.formula import FormulaBatch
+from rls_service.offline.logs.result import LogFit
 from rls_service.offline.logs.structure import orders_of
+from rls_service.rows import Rows
 from rls_service.spec import Spec
 from rls_service.spec.usual import formula_spec, spec_for
 
@@ -25,10 +30,19 @@ def online_spec(batch: Batch, settings: dict[str, Any]) -> Spec:
     return spec
 
 
-def online_spec_if_any(batch: Batch) -> Spec | None:
+def finish_fit(batch: Batch, derived: Any, also: Callable[[Rows], None] = lambda _: None) -> LogFit:
+    """`batch.finish`, with the `derived` quantities. A mistake in them is refused before the work."""
+    if not derived:
+        return batch.finish(also)
+    spec = online_spec(batch, {"derived": derived})
+    result = batch.finish(also)
+    return replace(result, derived=derived_of(result.fit, spec))
+
+
+def online_spec_if_any(batch: Batch, settings: dict[str, Any]) -> Spec | None:
     """Some structures, such as na with nf, can be fitted only to a whole record."""
     try:
-        return online_spec(batch, {})
+        return online_spec(batch, settings)
     except (ValueError, TypeError):
         batch.reasons.append(
             "No online estimator has this structure, so its parameters aren't shown over time."

@@ -7,6 +7,7 @@ from rls_service.model.structure import Structure
 from rls_service.offline.formula import FormulaFit
 from rls_service.offline.logs.structure import orders_of
 from rls_service.offline.validation import Validation
+from rls_service.quantities import NO_QUANTITIES, Derived
 from rls_service.rows import Rows
 
 FORMAT = 1
@@ -33,6 +34,7 @@ class LogFit:
     gaps: int  # Jumps in time. Each is a missing sample to `fit`, but no row of the file.
     held: Rows = field(repr=False)  # The first rows, on which the structure was chosen and validated.
     all_held: bool = field(repr=False)
+    derived: Derived = field(default_factory=lambda: NO_QUANTITIES)
 
     def summary(self) -> dict[str, Any]:
         """The keys that `rls-service fit --json` prints, with numpy's values."""
@@ -53,6 +55,8 @@ class LogFit:
             summary["dc_gain"] = fit.model.dc_gain if self.x_names else None
         else:
             summary["r_squared"] = fit.r_squared
+        if self.derived:
+            summary["derived"] = dict(self.derived)
         if self.validation:
             summary["validation"] = {key: getattr(self.validation, key) for key in _VALIDATION_KEYS}
         return summary | {"reasons": self.reasons, "warnings": self.warnings, "notes": self.notes}

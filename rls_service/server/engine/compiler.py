@@ -42,7 +42,7 @@ class Compiler:
         return spec in self._quick
 
     def parse(self, request: Create) -> Steps[tuple[Spec, Snapshot | None]]:
-        """A job's step for `origin_of` a formula, which takes from a millisecond to a tenth of a second."""
+        """A job's step for `origin_of` a spec with expressions, which can take a tenth of a second."""
         return self._parser.do(UNKNOWN_SECONDS, _parsed, request)
 
     def build(self, spec: Spec, snapshot: Snapshot | None) -> Steps[Any]:

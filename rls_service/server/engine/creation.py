@@ -40,7 +40,7 @@ class Creation:
         """An entry for which the registry has room, and its k. None if it holds just that already."""
         registry, do = self._registry, self._workers.do
         seconds = 0.0 if size <= _PARSE_AT_ONCE_BYTES else UNKNOWN_SECONDS
-        if _may_be_formula(request):
+        if _may_need_parsing(request):
             spec, snapshot = yield from self._compiler.parse(request)
         else:
             spec, snapshot = yield from do(seconds, actions.origin_of, request)
@@ -61,10 +61,11 @@ class Creation:
         return made
 
 
-def _may_be_formula(request: Create) -> bool:
+def _may_need_parsing(request: Create) -> bool:
     """MessagePack keeps a key's letters as they are. A longer request is parsed in a thread in any case."""
     packed = memoryview(request.spec if request.snapshot is None else request.snapshot)
-    return b"formula" in bytes(packed[:_PARSE_AT_ONCE_BYTES])
+    start = bytes(packed[:_PARSE_AT_ONCE_BYTES])
+    return b"formula" in start or b"derived" in start
 
 
 def _whole(request: Create, pieces: list[bytes]) -> tuple[Create, bytes]:

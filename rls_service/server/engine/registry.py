@@ -18,7 +18,7 @@ from rls_service.spec import Spec
 _OVERHEAD_BYTES = 2048
 # Estimators of one spec share index tables, of about this many times the state of one.
 _TABLES = 3
-# They also share a formula's parsed form, which takes at worst about this much a character.
+# They also share its parsed expressions, which take at worst about this much a character.
 _BYTES_A_CHARACTER = 2048
 
 
@@ -123,7 +123,8 @@ class Registry:
         if spec in self._users:
             return state_bytes + _OVERHEAD_BYTES
         tables = _TABLES * state_bytes // (spec.count or 1)
-        return state_bytes + _OVERHEAD_BYTES + tables + _BYTES_A_CHARACTER * len(getattr(spec, "formula", ""))
+        texts = [getattr(spec, "formula", ""), *(text for _, text in spec.derived or ())]
+        return state_bytes + _OVERHEAD_BYTES + tables + _BYTES_A_CHARACTER * sum(map(len, texts))
 
     def matching(self, prefix: str, after: str = "") -> Iterator[Entry]:
         """In order of name, the entries whose topic starts with `prefix`. They may change meanwhile."""
