@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from time import monotonic, sleep
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -81,22 +81,17 @@ def replay(
             columns.check_orders(orders)
         try:
             with opened(file, columns, reading, live=True) as log:
-                spec = existing
-                if formula is None:
-                    if spec is None or orders or settings:
-                        spec = _described(log, given, orders, settings)
-                    order, constant = _matched(name, spec, log, given)
                 for chunk in log:
                     if not sent:
-                        _begin(
-                            client, name, _timed(formula, chunk, log, existing) if formula else spec, existing
-                        )
+                        spec = existing
+                        if formula is not None:
+                            spec = _timed(formula, chunk, log, existing)
+                        elif spec is None or orders or settings:
+                            spec = _described(log, given, orders, settings)
+                        samples_of = _matched(name, spec, log, given)
+                        _begin(client, name, spec, existing)
                     for block in schedule.blocks(chunk):
-                        if formula:
-                            client.run(name, columns.signals_in(block), **block.arguments())
-                        else:
-                            first = block.regressors(constant)[:, order]
-                            client.run(name, first, block.outputs(), **block.arguments())
+                        client.run(name, *samples_of(block), **block.arguments())
                         sent += len(block)
         except BaseException:
             if sent:
@@ -161,8 +156,12 @@ def _described(
     return spec_for(log.x_names, len(log.y_names), orders, given["intercept"], settings)
 
 
-def _matched(name: str, spec: Any, log: "OpenLog", given: dict[str, Any]) -> tuple[list[int], bool]:
-    """In which order the estimator takes the columns, and whether the last is the constant 1."""
+def _matched(
+    name: str, spec: Any, log: "OpenLog", given: dict[str, Any]
+) -> Callable[["Rows"], tuple[Any, ...]]:
+    """What makes the first arguments of `run` from rows, with their columns as the estimator takes them."""
+    if log.columns.signals is not None:
+        return lambda rows: (log.columns.signals_in(rows),)
     static, columns = spec.input_field == "phi", log.x_names
     if spec.input_field == "signals":
         raise ValueError(f"{name} is a formula, whose signals name its columns: leave out --y, --x and --u")
@@ -181,7 +180,8 @@ def _matched(name: str, spec: Any, log: "OpenLog", given: dict[str, Any]) -> tup
             f"not {len(columns)} and {len(log.y_names)}"
         )
     by_name = sorted(names) == sorted(columns)
-    return [columns.index(each) for each in names] if by_name else list(range(len(columns))), constant
+    order = [columns.index(each) for each in names] if by_name else list(range(len(columns)))
+    return lambda rows: (rows.regressors(constant)[:, order], rows.outputs())
 
 
 def _begin(client: "Client", name: str, spec: Any, existing: "Spec | None") -> None:
