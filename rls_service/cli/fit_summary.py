@@ -20,6 +20,8 @@ def plain(value: Any) -> Any:
 
 
 def headline(summary: dict[str, Any]) -> str:
+    if "formula" in summary:
+        return f"Fit of {' '.join(summary['formula'].split())}"
     outputs = ", ".join(summary["y"])
     if "orders" not in summary:
         return f"Linear fit of {outputs}"
@@ -52,15 +54,41 @@ def parameter_rows(summary: dict[str, Any]) -> list[list[str]]:
     return [headings, *map(list, zip(names, *cells, strict=True))]
 
 
+def estimate_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """`parameter_rows`, and then those of any derived quantities under a heading of their own."""
+    rows = parameter_rows(summary)
+    if not (names := list(summary.get("derived", ()))):
+        return rows
+
+    def as_parameters(derived: dict[str, Any]) -> dict[str, Any]:
+        values, errors = zip(*(derived[name] for name in names), strict=True)
+        return {"theta": np.transpose(values), "stderr": np.transpose(errors)}
+
+    quantities = as_parameters(summary["derived"]) | {"names": names, "y": summary["y"]}
+    if online := summary.get("online"):
+        absent = dict.fromkeys(names, np.full(np.shape(summary["derived"][names[0]]), np.nan))
+        quantities["online"] = as_parameters(absent | online.get("derived", {}))
+    headings, *others = parameter_rows(quantities)
+    return [*rows, ["derived", *[""] * (len(headings) - 1)], *others]
+
+
 def fact_rows(summary: dict[str, Any]) -> list[tuple[str, str]]:
     skipped = f", {summary['skipped']:,} skipped" if summary["skipped"] else ""
     why = " (missing, or filling the lags)" if skipped and "orders" in summary else ""
+    if skipped and "formula" in summary:
+        why = " (missing, outside the domain, or filling the lags and the filter)"
     facts = [("rows", f"{summary['rows']:,} used{skipped}{why}")]
     facts.append(("noise std. dev.", _numbers(np.sqrt(summary["noise_variance"]), ".4g")))
     if "r_squared" in summary:
         facts.append(("R²", _numbers(summary["r_squared"], ".6f")))
     if summary.get("sample_time"):
         facts.append(("sample time", f"{summary['sample_time']:g} s"))
+    if math.isfinite(summary.get("bandwidth", math.inf)):
+        facts.append(("bandwidth", f"{summary['bandwidth']:g} Hz"))
+    if renamed := [
+        f"{name} = {found}" for name, found in summary.get("signals", {}).items() if name != found
+    ]:
+        facts.append(("columns", ", ".join(renamed)))
     if summary.get("dc_gain") is not None:
         facts.append(("steady-state gain", _numbers(summary["dc_gain"], ".4g")))
     if check := summary.get("validation"):
@@ -93,7 +121,7 @@ def aligned(rows: list[list[str]]) -> list[str]:
 
 def as_text(summary: dict[str, Any]) -> str:
     facts = fact_rows(summary)
-    lines = [headline(summary), "", *aligned(parameter_rows(summary))]
+    lines = [headline(summary), "", *aligned(estimate_rows(summary))]
     label_width = max(len(label) for label, _ in facts)
     lines += ["", *(f"{label.ljust(label_width)}   {value}" for label, value in facts)]
     remarks = summary["reasons"] + [f"Warning: {warning}" for warning in summary["warnings"]]

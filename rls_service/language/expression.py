@@ -1,5 +1,6 @@
 """Expressions as graphs. Equal ones are one object, so what they share is computed once."""
 
+import threading
 import weakref
 from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
@@ -47,14 +48,16 @@ class Node:
 
 
 _made: weakref.WeakValueDictionary[tuple[Any, ...], Node] = weakref.WeakValueDictionary()
+_making = threading.Lock()
 
 
 def node(kind: str, arguments: tuple[Node, ...] = (), value: Any = None) -> Node:
     has_parameters = kind == "parameter" or any(each.has_parameters for each in arguments)
     has_signals = kind == "signal" or any(each.has_signals for each in arguments)
-    return _made.setdefault(
-        (kind, arguments, value), Node(kind, arguments, value, has_parameters, has_signals)
-    )
+    with _making:
+        return _made.setdefault(
+            (kind, arguments, value), Node(kind, arguments, value, has_parameters, has_signals)
+        )
 
 
 def number(value: float) -> Node:

@@ -10,6 +10,7 @@ from rls_service.offline.logs.result import LogFit
 from rls_service.offline.regressors import regressor_matrix
 from rls_service.spec import Spec, parse_spec
 from rls_service.spec.options import RESETS, TRACKING
+from rls_service.spec.usual import samples_a_row
 
 # What the fit is worth, in samples for each parameter, to an estimator whose memory is not a fixed count.
 _SAMPLES_A_PARAMETER = 10
@@ -38,7 +39,8 @@ def _unit_covariance(result: LogFit) -> np.ndarray:
     """The fit's P: the covariance of θ if the noise had variance 1."""
     fit, held = result.fit, result.held
     if result.structure is None:
-        return fit.P
+        # A parameter that equal bounds fix has no variance, and they hold it whatever its P.
+        return fit.P + np.diag(fit.P.diagonal() == 0)
     n, variance = len(result.structure.names), np.ravel(fit.noise_variance)[0]
     if variance > 0:
         return fit.covariance.reshape(-1, n, n)[0] / variance
@@ -79,7 +81,7 @@ def _memory(spec: Spec, rows: int) -> float:
     chosen = spec.chosen(TRACKING + RESETS)
     if chosen == ["forgetting"] and not isinstance(spec.forgetting, str):
         return 1 / (1 - spec.forgetting)
-    return _SAMPLES_A_PARAMETER * spec.parameters if chosen else rows
+    return _SAMPLES_A_PARAMETER * spec.parameters * samples_a_row(spec) if chosen else rows
 
 
 def _toml(value: Any) -> str:

@@ -39,12 +39,11 @@ class Creation:
     def new_entry(self, request: Create, size: int) -> Steps[tuple[Entry, int] | None]:
         """An entry for which the registry has room, and its k. None if it holds just that already."""
         registry, do = self._registry, self._workers.do
-        # Expressions take milliseconds to parse, however short the request.
-        is_quick = size <= _PARSE_AT_ONCE_BYTES and b"derived" not in (
-            request.snapshot or bytes(request.spec)
-        )
-        seconds = 0.0 if is_quick else UNKNOWN_SECONDS
-        spec, snapshot = yield from do(seconds, actions.origin_of, request)
+        seconds = 0.0 if size <= _PARSE_AT_ONCE_BYTES else UNKNOWN_SECONDS
+        if _may_need_parsing(request):
+            spec, snapshot = yield from self._compiler.parse(request)
+        else:
+            spec, snapshot = yield from do(seconds, actions.origin_of, request)
         if entry := registry.entries.get(request.name):
             if snapshot is not None:
                 seconds += entry.costs.description
@@ -60,6 +59,13 @@ class Creation:
         made = yield from do(UNKNOWN_SECONDS, _entry, request, spec, estimator)
         registry.check_room(spec)  # Others may have been created meanwhile.
         return made
+
+
+def _may_need_parsing(request: Create) -> bool:
+    """MessagePack keeps a key's letters as they are. A longer request is parsed in a thread in any case."""
+    packed = memoryview(request.spec if request.snapshot is None else request.snapshot)
+    start = bytes(packed[:_PARSE_AT_ONCE_BYTES])
+    return b"formula" in start or b"derived" in start
 
 
 def _whole(request: Create, pieces: list[bytes]) -> tuple[Create, bytes]:
