@@ -111,6 +111,7 @@ def test_a_bank_shares_a_signal():
     pack = Bank(Formula("V = ocv + R*I", ["ocv", "R"]), 3)
     pack.run({"I": current, "V": 3.7 + np.outer(current, [0.01, 0.02, 0.03])})
     assert_allclose(pack.theta, [[3.7, 0.01], [3.7, 0.02], [3.7, 0.03]])
+    assert_allclose(pack.predict({"I": 2.0}), [3.72, 3.74, 3.76])
 
 
 @pytest.mark.parametrize(

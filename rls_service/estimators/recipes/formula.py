@@ -194,9 +194,8 @@ class FormulaMethod(Method, spec=FormulaSpec):
         leaves = signals_in([equation.prediction])
         names = list(dict.fromkeys(each.value[0] for each in leaves if not each.value[1]))
         values = signals_of({} if first is None else first, names, only=False)
-        is_table = any(
-            numbers(each, name).size != memory.count for name, each in zip(names, values, strict=True)
-        )
+        arrays = map(numbers, values, names)
+        is_table = any(each.size not in (1, memory.count) for each in arrays)
         if is_table and any(each.value[1] for each in leaves):
             raise ValueError("with lags, predict takes the signals of the next sample alone")
         now = dict(zip(names, _columns(names, values, (-1,) * is_table + self.lead), strict=True))
@@ -220,22 +219,15 @@ class FormulaMethod(Method, spec=FormulaSpec):
 
 def _columns(names: Any, values: list[Any], lead: tuple[int, ...]) -> list[Array]:
     """Each signal shaped as `lead`. A bank's members may share one, such as the current through its cells."""
-    columns = []
+    columns, times = [], lead[:1] == (-1,)
     for name, value in zip(names, values, strict=True):
-        label, array = (
-            f"the signal {name!r}",
-            numbers(math.nan if value is None else value, f"the signal {name!r}", True),
-        )
-        times = lead[:1] == (-1,)
-        is_shared = len(lead) > times and not isinstance(value, PACKED) and array.ndim == times
-        columns.append(
-            array[..., None]
-            if is_shared
-            else shaped(value if isinstance(value, PACKED) else array, label, lead)
-        )
+        label, is_packed = f"the signal {name!r}", isinstance(value, PACKED)
+        array = numbers(math.nan if value is None else value, label, True)
+        is_shared = len(lead) > times and not is_packed and array.ndim == times
+        columns.append(array[..., None] if is_shared else shaped(value if is_packed else array, label, lead))
         if times and len(columns[-1]) != len(columns[0]):
             raise ValueError(
                 f"{label} has {len(columns[-1]):,} rows, and {names[0]!r} has {len(columns[0]):,}"
             )
-    full = (len(columns[0]), *lead[1:]) if lead[:1] == (-1,) and columns else lead
+    full = (len(columns[0]), *lead[1:]) if times and columns else lead
     return [np.broadcast_to(column, full) for column in columns]
