@@ -82,7 +82,7 @@ def public_names():
     exported = [getattr(module, name) for module in (rls_service, client) for name in module.__all__]
     for kind in filter(inspect.isclass, [*exported, Model]):
         names |= {name for base in kind.__mro__ if "rls_service" in base.__module__ for name in vars(base)}
-    names |= {option for spec in SPECS.values() for option in spec.__struct_fields__}
+    names |= {option for spec in SPECS.values() for option in spec.__struct_encode_fields__}
     return {name for name in names if not name.startswith("_")} - {"classes"}  # the registry of models
 
 
