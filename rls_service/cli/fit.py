@@ -75,6 +75,8 @@ def fit(
     from .fit_summary import as_text, plain
 
     formula = equation.described(sample_time)
+    if not y and formula is None:
+        raise typer.BadParameter("give --y, with the measured column, or --formula")
     columns = columns_in(y, x, u, reading, formula)
     wanted = WantedModel(orders_in(given), intercept, criterion, sample_time, remove_means, formula)
     settings, quantities = settings_in(given), derived_in(derived)
