@@ -242,6 +242,10 @@ def test_a_formulas_text_stays_text_in_the_config_and_the_report(command, tmp_pa
     assert ("<b injected>" in page, "&lt;b injected&gt;" in page) == (False, True)
 
 
+def test_a_fit_of_nothing_is_a_wrong_command(command):
+    assert "give --y, with the measured column, or --formula" in command("fit", timed(), fails=2)
+
+
 def test_the_report_of_a_filtered_formula_tests_no_whiteness(command, tmp_path):
     command("fit", timed(), *OPTIONS, "--time", "t", "--report", tmp_path / "fit.html")
     page = (tmp_path / "fit.html").read_text("utf-8")
@@ -251,7 +255,6 @@ def test_the_report_of_a_filtered_formula_tests_no_whiteness(command, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ([], "give --y, with the measured column, or --formula"),
         (OPTIONS, "give --sample-time, or --time"),
         (OPTIONS[:2], "needs --parameters"),
         (["--y", "force", "--x", "q", "--bandwidth", "20"], "--bandwidth needs --formula"),
