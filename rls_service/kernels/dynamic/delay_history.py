@@ -11,9 +11,10 @@ from ..core.update import leverage, project
 from ..native.fields import COUNT, Section, constant, settings
 from ..native.jit import inline
 from ..native.state import State
+from ..tracking.outliers import OUTLIER
 from ..tracking.resets import load_prior
 from ..verdict.noise import measure_noise, remember
-from .lags import present_delay
+from .lags import LARGEST, present_delay
 from .ring import lagged
 
 SLACK = 64  # rows that are added before all are moved along
@@ -31,6 +32,7 @@ FIELDS = (
     SEARCH.state("history_top", limits=(0.0, "history_slack")),  # the newest row
     SEARCH.state("history_end", limits=COUNT),  # and its number in the ring
     SEARCH.state("last_unwanted", limits=COUNT),  # that of the last row that was frozen or had no weight
+    SEARCH.state("left_out", start=math.nan),  # the newest y, if it was an outlier
     SEARCH.state("relevant_rows", limits=COUNT),  # those since the delay was last called into question
 )
 
@@ -56,31 +58,24 @@ def _push(s: State, lag: int) -> int:
 
 
 @inline
-def _drop_wild_input(s: State, top: int) -> None:
-    """The ring blanks an input that made an outlier. If the input stayed there, it was a step and is kept."""
-    for i in range(s.inputs):
-        delay = present_delay(s, i)
-        if math.isnan(lagged(s, 1 + i, delay)):
-            row, after = top + delay - 1, lagged(s, 1 + i, delay - 1)
-            if not abs(after - s.past_signals[1 + i, row]) <= abs(after - s.past_signals[1 + i, row + 1]):
-                s.past_signals[1 + i, row] = math.nan
+def _is_spike(before: float, value: float, after: float, noise: float) -> bool:
+    return not abs(after - value) <= abs(after - before) + noise
 
 
 @inline
-def _delay_could_explain(s: State, top: int) -> bool:
-    """Whether a sample that was left out is no further off than another delay would put it.
-
-    Until a θ is trusted, nothing bounds the answer to a move.
-    """
-    swing = 0.0
+def _judge_outliers(s: State, top: int) -> None:
+    """The ring blanks the y and u of an outlier, and that is how a new delay first shows. Only spikes go."""
+    before, after = s.past_signals[0, top + 2], s.y[0]
+    noise = math.sqrt(OUTLIER * s.usual_variance[0] / s.weight)
+    if not _is_spike(before, s.left_out, after, noise):
+        s.past_signals[0, top + 1] = s.left_out
+    s.left_out = s.y[0] if math.isnan(s.past_signals[0, top]) and abs(s.y[0]) < LARGEST else math.nan
     for i in range(s.inputs):
-        used, farthest = s.past_signals[1 + i, top + present_delay(s, i) - 1], 0.0
-        for row in range(top, top + s.history_reach):
-            move = abs(s.past_signals[1 + i, row] - used)
-            farthest = move if move > farthest else farthest
-        for j in range(s.input_positions[i], s.input_positions[i] + s.input_orders[i]):
-            swing += abs(s.theta[0, j]) * farthest if s.trusted_samples or not farthest else math.inf
-    return abs(s.innovation[0]) < 2.0 * swing
+        delay = present_delay(s, i)
+        row, after = top + delay - 1, lagged(s, 1 + i, delay - 1)
+        blanked = math.isnan(lagged(s, 1 + i, delay))
+        if blanked and _is_spike(s.past_signals[1 + i, row + 1], s.past_signals[1 + i, row], after, 0.0):
+            s.past_signals[1 + i, row] = math.nan
 
 
 @inline
@@ -93,10 +88,9 @@ def add_to_history(s: State) -> bool:
         return False
     for lag in range(min(int(s.lag_rows - s.history_end) - 1, s.history_reach + LEAD_IN), 0, -1):
         _push(s, lag)
+        s.left_out = math.nan
     top, s.history_end = _push(s, 0), s.lag_rows
-    _drop_wild_input(s, top)
-    if math.isnan(s.past_signals[0, top]) and _delay_could_explain(s, top):
-        s.past_signals[0, top] = s.y[0]  # a new delay shows first as outliers, which the ring has lost
+    _judge_outliers(s, top)
     return True
 
 

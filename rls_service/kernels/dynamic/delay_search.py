@@ -29,6 +29,7 @@ SPARE_ROWS = 16.0  # beyond two for each parameter, so that a window measures th
 FINE_ROWS = 256.0  # tell neighbouring delays apart: fewer may hold a single move, or only its start
 WORTH_A_LAG = 10.8  # the gain in −2·log likelihood that one in a thousand needless lags of B gives
 SHARP = 100.0  # and that of a coefficient which is known to a tenth
+LIKELIER = 6.0  # twice the log of a likelihood ratio of 20
 UNSCORED = 1e300
 CLEARLY_NEARER = 0.5  # see `_lies_between`
 
@@ -114,9 +115,12 @@ def _strongest_rival(s: State, delay: int) -> int:
 
 
 @inline
-def _excludes_the_rest(s: State, delay: int) -> bool:
-    rival = _strongest_rival(s, delay)
-    return rival == delay or _lead(s, delay, rival) > s.decisive
+def _stands_out(s: State, delay: int) -> bool:
+    """Whether its rivals are excluded, and its neighbours unlikely or as good even in a long window."""
+    rival, likeliest = _strongest_rival(s, delay), True
+    for other in range(1, s.delay_candidates + 1 if s.searched_rows < FINE_ROWS else 0):
+        likeliest &= other == delay or s.lean_scores[other - 1] - s.lean_scores[delay - 1] > LIKELIER
+    return likeliest and (rival == delay or _lead(s, delay, rival) > s.decisive)
 
 
 @inline
@@ -178,7 +182,7 @@ def _is_challenged(s: State, i: int, best: int) -> bool:
     """Whether the scores call for any step. A settled delay's neighbours are heard only in a long window."""
     present = present_delay(s, i)
     if not s.delay_settled[i]:
-        return _is_beaten(s, present, best) or _excludes_the_rest(s, best)
+        return _is_beaten(s, present, best) or _stands_out(s, best)
     heard = s.searched_rows >= min(s.relevant_rows, FINE_ROWS) or not _is_near(s, present, best)
     return heard and _is_beaten(s, present, best)
 
@@ -235,7 +239,7 @@ def search_input(s: State, i: int) -> int:
     if settled and not (allowed and _is_near(s, present, best)):
         _unsettle(s, i)
         return 0
-    clear, chosen = allowed and _excludes_the_rest(s, best), min(best, s.delay_candidates - 1)
+    clear, chosen = allowed and _stands_out(s, best), min(best, s.delay_candidates - 1)
     if chosen != present and (_is_beaten(s, present, best) or not _lies_between(s, present, best)):
         # A neighbour that wins a long window has the newer half of it, and maybe no more.
         mixed = settled and s.searched_rows >= FINE_ROWS
