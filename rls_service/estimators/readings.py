@@ -177,7 +177,7 @@ class Readings:
         theta, stderr, k = verdict.trusted_arrays(method, self._memory)
         if not k.any():
             return None
-        delays = method.delays(self._memory, trusted=True)[0]
+        delays = self._found_delays(trusted=True)
         model = partial(_no_bank_model if method.lead else method.model, noise_variance=np.nan, delays=delays)
         return Trusted(
             self._public(theta), self._public(stderr), k.astype(int) if method.lead else int(k[0]), model
@@ -238,7 +238,12 @@ class Readings:
     def model(self) -> "Model":
         """A dynamic model's polynomials, poles and responses as they are now."""
         model = _no_bank_model if self._method.lead else self._method.model
-        return model(self.theta, self.noise_variance, self._method.delays(self._memory)[0])
+        return model(self.theta, self.noise_variance, self._found_delays(trusted=False))
+
+    def _found_delays(self, *, trusted: bool) -> Any:
+        """None unless nk is "auto"."""
+        method = self._method
+        return method.delays(self._memory, trusted)[0] if method.layout.settings.get("finds_delay") else None
 
     @property
     def nk(self) -> Any:
