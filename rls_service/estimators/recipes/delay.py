@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...kernels.dynamic import delay_fits, delay_history, delay_search
+from ...kernels.dynamic import delay_fits, delay_history, delay_scores, delay_search
 from ...kernels.native.layout import Layout
 from ...kernels.native.recipe import Phase, Recipe
 from ...spec.dynamic import DynamicSpec
@@ -45,15 +45,15 @@ def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
         "sum_columns": size + candidates - 1,
         "noise_size": structure.na + 2,
     }
-    recipe.constants["decisive"] = delay_search.decisive_ratio(candidates)
+    recipe.constants["decisive"] = delay_scores.decisive_ratio(candidates)
     recipe.constants["start_theta"] = recipe.starts["theta"]
     recipe.starts["noise_shape"] = np.pad([1.0, -1.0], (0, structure.na))
-    recipe.fields += (*delay_history.FIELDS, *delay_fits.FIELDS, *delay_search.FIELDS)
+    recipe.fields += (*delay_history.FIELDS, *delay_fits.FIELDS, *delay_scores.FIELDS, *delay_search.FIELDS)
     recipe.called |= {
         "sum_window": (delay_fits.sum_window, int, int),
         "tune_noise": (delay_fits.tune_noise, int),
-        "score_delays": (delay_search.score_delays,),
-        "hear_delay": (delay_search.hear_delay, int),
+        "score_delays": (delay_scores.score_delays,),
+        "hear_delay": (delay_scores.hear_delay, int),
         "weigh_delays": (delay_search.weigh_delays, int),
         "search_input": (delay_search.search_input, int),
         "refit_history": (delay_history.refit_history,),
@@ -64,13 +64,13 @@ def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
 
 
 def with_search(costs: Costs, layout: Layout, count: int) -> Costs:
-    """The slowest sample scores the delays thrice on the longest window, and tunes the noise as often."""
+    """The slowest sample tunes the noise four times and scores the delays six, on the longest window."""
     sizes = layout.settings
     size, work = sizes["fit_size"], sizes["fit_size"] + sizes["noise_size"]
-    scoring_row = 40e-9 + 0.4e-9 * work * sizes["sum_columns"]
-    tuning_row = 9 * (30e-9 + 0.4e-9 * work * size)
-    solving = sizes["delay_candidates"] * (60e-9 + 0.2e-9 * size**3)
+    scoring_row = 30e-9 + 0.15e-9 * work * sizes["sum_columns"]
+    tuning_row = 9 * (15e-9 + 0.15e-9 * work * size)
+    solving = sizes["delay_candidates"] * (60e-9 + 0.15e-9 * size**3)
     searches = count * sizes["inputs"]
-    usual = 12 * scoring_row + 3 * tuning_row + solving / sizes["review_every"]
-    slowest = 3 * (sizes["history_rows"] * (scoring_row + tuning_row) + solving)
+    usual = 16 * scoring_row + 3 * tuning_row + solving / sizes["review_every"]
+    slowest = sizes["history_rows"] * (6 * scoring_row + 4 * tuning_row) + 6 * solving
     return costs._replace(row=costs.row + searches * usual, sample=costs.sample + searches * slowest)

@@ -64,7 +64,7 @@ def _is_spike(before: float, value: float, after: float, noise: float) -> bool:
 
 @inline
 def _judge_outliers(s: State, top: int) -> None:
-    """The ring blanks the y and u of an outlier, and that is how a new delay first shows. Only spikes go."""
+    """A new delay first shows as outliers, whose y and u the ring blanks. Here only a spike is blanked."""
     before, after = s.past_signals[0, top + 2], s.y[0]
     noise = math.sqrt(OUTLIER * s.usual_variance[0] / s.weight)
     if not _is_spike(before, s.left_out, after, noise):
