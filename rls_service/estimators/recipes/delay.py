@@ -38,7 +38,7 @@ def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
         "history_rows": rows,
         "history_reach": reach,
         "history_slack": delay_history.SLACK,
-        "history_size": delay_history.SLACK + rows + reach + 1,
+        "history_size": delay_history.SLACK + rows + reach + 2,
         "history_channels": 1 + structure.inputs,
         "delay_candidates": candidates,
         "fit_size": size,

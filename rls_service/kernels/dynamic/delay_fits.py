@@ -83,9 +83,10 @@ def _extend_factor(s: State, slot: int, depth: int) -> float:
 
 @inline
 def _load_steps(s: State, slot: int, column: int, channel: int, row: int, count: int, scale: float) -> int:
-    """Returns the next column. A missing input is no move, or one hole would cost a row for each delay."""
+    """Returns the next column. A missing input is held, or one hole would cost a row for each delay."""
     for lag in range(count):
-        step = s.past_signals[channel, row + lag] - s.past_signals[channel, row + lag + 1]
+        before, earlier = s.past_signals[channel, row + lag + 1], s.past_signals[channel, row + lag + 2]
+        step = s.past_signals[channel, row + lag] - (before if before == before else earlier)
         s.whitened[slot, column + lag] = scale * step if step == step else 0.0
     return column + count
 

@@ -8,11 +8,12 @@ import math
 
 from ..core.refitting import clear_factors, take_row
 from ..core.update import leverage, project
-from ..native.fields import COUNT, Section, constant, settings
+from ..native.fields import COUNT, Section, constant, scratch, settings
 from ..native.jit import inline
 from ..native.state import State
 from ..tracking.outliers import OUTLIER
 from ..tracking.resets import load_prior
+from ..tracking.rest import STIRRING
 from ..verdict.noise import measure_noise, remember
 from .lags import LARGEST, present_delay
 from .ring import lagged
@@ -34,6 +35,10 @@ FIELDS = (
     SEARCH.state("last_unwanted", limits=COUNT),  # that of the last row that was frozen or had no weight
     SEARCH.state("left_out", start=math.nan),  # the newest y, if it was an outlier
     SEARCH.state("relevant_rows", limits=COUNT),  # those since the delay was last called into question
+    SEARCH.state("heeding"),  # samples for which the answer to an input's last move is still kept
+    # The weight and u(k − 1) before the screen for outliers, which lowers or blanks them at a first move.
+    scratch("given_weight"),
+    scratch("given_inputs", "inputs"),
 )
 
 
@@ -52,7 +57,7 @@ def _push(s: State, lag: int) -> int:
         s.past_signals[channel, top] = lagged(s, channel, lag + 1)
         oldest = lag + s.history_reach  # which a gap leaves missing for longest
         whole &= not (math.isnan(lagged(s, channel, oldest)) and math.isnan(lagged(s, channel, oldest - 1)))
-    s.history_weights[top] = s.weight if whole else 0.0
+    s.history_weights[top] = s.given_weight if whole else 0.0
     s.relevant_rows = min(s.relevant_rows + 1.0, s.history_rows)
     return top
 
@@ -66,26 +71,32 @@ def _is_spike(before: float, value: float, after: float, noise: float) -> bool:
 def _judge_outliers(s: State, top: int) -> None:
     """A new delay first shows as outliers, whose y and u the ring blanks. Here only a spike is blanked."""
     before, after = s.past_signals[0, top + 2], s.y[0]
-    noise = math.sqrt(OUTLIER * s.usual_variance[0] / s.weight)
+    noise = math.sqrt(OUTLIER * s.usual_variance[0] / s.given_weight)
     if not _is_spike(before, s.left_out, after, noise):
         s.past_signals[0, top + 1] = s.left_out
     s.left_out = s.y[0] if math.isnan(s.past_signals[0, top]) and abs(s.y[0]) < LARGEST else math.nan
-    for i in range(s.inputs):
-        delay = present_delay(s, i)
-        row, after = top + delay - 1, lagged(s, 1 + i, delay - 1)
-        blanked = math.isnan(lagged(s, 1 + i, delay))
-        if blanked and _is_spike(s.past_signals[1 + i, row + 1], s.past_signals[1 + i, row], after, 0.0):
+    for i in range(s.inputs):  # as for y, the outlier is the sample before, so that the next value is known
+        s.past_signals[1 + i, top] = s.given_inputs[i]
+        row = top + present_delay(s, i)
+        before, after = s.past_signals[1 + i, row + 1], s.past_signals[1 + i, row - 1]
+        blanked = math.isnan(lagged(s, 1 + i, row - top + 1))
+        if blanked and _is_spike(before, s.past_signals[1 + i, row], after, 0.0):
             s.past_signals[1 + i, row] = math.nan
 
 
 @inline
 def add_to_history(s: State) -> bool:
     """Add the ring's newest row, unless the inputs rest. Returns whether it did."""
-    if s.frozen or not 0.0 < s.weight < math.inf:
+    if s.frozen or not 0.0 < s.given_weight < math.inf:
         s.last_unwanted = s.lag_rows
         return False
-    if s.simulates and s.wakeful <= 0.0:
-        return False
+    if (
+        s.simulates
+    ):  # θ sleeps through a move after errors that a wrong delay has made, but the search doesn't
+        moved = s.stir > STIRRING
+        s.heeding = 2.0 * s.lag + s.history_reach + LEAD_IN if moved else max(s.heeding - 1.0, 0.0)
+        if max(s.wakeful, s.heeding) <= 0.0:
+            return False
     for lag in range(min(int(s.lag_rows - s.history_end) - 1, s.history_reach + LEAD_IN), 0, -1):
         _push(s, lag)
         s.left_out = math.nan

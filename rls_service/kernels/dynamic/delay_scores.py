@@ -15,6 +15,7 @@ FINE_ROWS = 256.0  # tell neighbouring delays apart: fewer may hold a single mov
 WORTH_A_LAG = 10.8  # the gain in −2·log likelihood that one in a thousand needless lags of B gives
 SHARP = 100.0  # and that of a coefficient which is known to a tenth
 LIKELIER = 6.0  # twice the log of a likelihood ratio of 20
+ADJACENT_LEAD = 13.8  # 3.7 standard deviations: noise gives a wrong neighbour this lead once in 10⁴
 UNSCORED = 1e300
 CLEARLY_NEARER = 0.5  # see `lies_between`
 
@@ -98,9 +99,9 @@ def strongest_rival(s: State, delay: int) -> int:
 
 @inline
 def stands_out(s: State, delay: int) -> bool:
-    """Whether its rivals are excluded, and its neighbours unlikely or as good even in a long window."""
+    """Whether its rivals are excluded, and its neighbours unlikely or as good even in the longest window."""
     rival, likeliest = strongest_rival(s, delay), True
-    for other in range(1, s.delay_candidates + 1 if s.searched_rows < FINE_ROWS else 0):
+    for other in range(1, s.delay_candidates + 1 if s.searched_rows < s.history_rows else 0):
         likeliest &= other == delay or s.lean_scores[other - 1] - s.lean_scores[delay - 1] > LIKELIER
     return likeliest and (rival == delay or _lead(s, delay, rival) > s.decisive)
 
@@ -133,7 +134,9 @@ def _starts_with_zeros(s: State, present: int, best: int) -> bool:
 
 @inline
 def is_beaten(s: State, present: int, best: int) -> bool:
-    refuted = _lead(s, best, present) > s.decisive and not lies_between(s, present, best)
+    adjacent = abs(best - present) == 1 and s.searched_rows >= FINE_ROWS
+    needed = ADJACENT_LEAD if adjacent else s.decisive
+    refuted = _lead(s, best, present) > needed and not lies_between(s, present, best)
     return refuted or _starts_with_zeros(s, present, best)
 
 

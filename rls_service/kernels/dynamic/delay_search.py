@@ -24,7 +24,6 @@ from .delay_scores import (
     clear_scores,
     is_beaten,
     is_near,
-    lies_between,
     stands_out,
     strongest_rival,
 )
@@ -45,8 +44,10 @@ FIELDS = (
 
 def build_delayed_regressor(s: State) -> int:
     for i in range(s.inputs):
+        s.given_inputs[i] = lagged(s, 1 + i, 0)
         for lag in range(s.input_orders[i] + 1):
             rewrite(s, 1 + s.inputs + i, lag, lagged(s, 1 + i, lag + present_delay(s, i) - 1))
+    s.given_weight = s.weight
     return gather(s)
 
 
@@ -59,7 +60,7 @@ def _switch(s: State, i: int, delay: int, rows: float) -> None:
         if s.simulates:
             s.fallback[0, j] = s.theta[0, j]
     clear_delay_test(s)
-    s.idle = -1.0
+    s.idle, s.wariness = -1.0, 0.0  # the outliers were the old delay's
     if s.trusted_samples:
         upset_verdict(s)
 
@@ -117,7 +118,7 @@ def search_input(s: State, i: int) -> int:
         _unsettle(s, i)
         return 0
     clear, chosen = allowed and stands_out(s, best), min(best, s.delay_candidates - 1)
-    if chosen != present and (is_beaten(s, present, best) or not lies_between(s, present, best)):
+    if chosen != present:
         # A neighbour that wins a long window has the newer half of it, and maybe no more.
         mixed = settled and s.searched_rows >= FINE_ROWS
         _switch(s, i, chosen, s.searched_rows // 2.0 if mixed else s.searched_rows)
