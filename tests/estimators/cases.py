@@ -27,10 +27,10 @@ def regression(theta=THETA, fields=None, **options):
     return Case(spec, phi, y, np.asarray(theta), fields=fields or {})
 
 
-def arx(**options):
+def arx(delay=1, **options):
     rng = np.random.default_rng(1)
     u, a, b = rng.choice([-1.0, 1.0], ROWS), [1, -1.5, 0.7], [0, 1, 0.5]
-    y = lfilter(b, a, u) + lfilter([1], a, 0.01 * rng.standard_normal(ROWS))
+    y = lfilter([0] * (delay - 1) + b, a, u) + lfilter([1], a, 0.01 * rng.standard_normal(ROWS))
     y[50] = np.nan
     return Case({"model": "arx", "na": 2, "nb": 2, **options}, u, y, np.array(a[1:] + b[1:]))
 
@@ -77,6 +77,7 @@ CASES = {
     "bounds": regression(forgetting=0.99, lower=[0, -2, 0], upper=1),
     "resets": regression(reset_every=70, reset_on_change=True),
     "arx": arx(forgetting=0.99),
+    "arx auto delay": arx(4, nk="auto", max_delay=8, forgetting=0.99),
     "arx window": arx(window=60),
     "gradient": regression(model="gradient"),
     "gradient falling": regression(model="gradient", rule="falling"),
