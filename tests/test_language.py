@@ -53,7 +53,7 @@ def test_gradients_equal_differences(text):
     assert_allclose(slopes, differences, atol=1e-6)
 
 
-@pytest.mark.parametrize("text", [*CALLS, "a^b", "-a/b"])
+@pytest.mark.parametrize("text", [*CALLS, "a^b", "-a/b", "cos(a) - sin(a)*b"])
 def test_compiled_operations_equal_numpy(text):
     a, b = np.random.default_rng(0).uniform(-1.5, 1.5, (2, 100))
     estimator = Formula(f"{text} = k*x", ["k"])

@@ -78,7 +78,8 @@ def fit(
     if not y and formula is None:
         raise typer.BadParameter("give --y, with the measured column, or --formula")
     columns = columns_in(y, x, u, reading, formula)
-    wanted = WantedModel(orders_in(given), intercept, criterion, sample_time, remove_means, formula)
+    orders = {name: order for name, order in orders_in(given).items() if order != "auto"}  # it is chosen
+    wanted = WantedModel(orders, intercept, criterion, sample_time, remove_means, formula)
     settings, quantities = settings_in(given), derived_in(derived)
     wanted.check(columns)
     if write_config and remove_means:

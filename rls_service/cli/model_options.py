@@ -30,6 +30,9 @@ def orders_in(given: dict[str, Any]) -> dict[str, Any]:
     for name in ("na", "nb", "nk", "nc", "nd", "nf"):
         if (text := given[name]) is None:
             continue
+        if name == "nk" and text.lower() == "auto":
+            orders[name] = "auto"
+            continue
         per_input = name in PER_INPUT_ORDERS
         if not re.fullmatch(r"[0-9]+(, ?[0-9]+)*" if per_input else "[0-9]+", text):
             each = ", or one for each input, as in 2,3" * per_input

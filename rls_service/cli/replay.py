@@ -39,7 +39,7 @@ def replay(
     ] = False,
     na: Annotated[str | None, option("N", "Past outputs.")] = None,
     nb: Annotated[str | None, option("N", "Past inputs; 2,3 for two inputs.")] = None,
-    nk: Annotated[str | None, option("N", "The delay in samples. Default: 1.")] = None,
+    nk: Annotated[str | None, option("N", "The delay in samples, or auto. Default: 1.")] = None,
     nc: Nc = None,
     nd: Nd = None,
     nf: Nf = None,

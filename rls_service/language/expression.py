@@ -92,6 +92,8 @@ def _simpler(kind: str, a: Node, b: Node) -> Node | None:
             return a
         case "add" | "subtract" if a is ZERO:
             return b if kind == "add" else -b
+        case "add" | "subtract" if b.kind == "negate":
+            return apply("subtract" if kind == "add" else "add", a, b.arguments[0])
         case "multiply" | "divide" if a.kind == "negate":  # signs move outwards, where they often cancel
             return -apply(kind, a.arguments[0], b)
         case "multiply" | "divide" if b.kind == "negate":

@@ -88,6 +88,8 @@ def _set_calm(s: State, checks: float) -> None:
 def _begin_search(s: State, must_adopt: bool, scatters: bool) -> None:
     s.search_rows, s.row_penalty, s.best_cost = s.kept_count, 0.0, math.inf
     s.starts_done, s.search_steps, s.starts_left = 0.0, 0.0, 2.0 + SCATTERED_STARTS * scatters
+    if _tracks(s) and s.verdict == OK and not scatters:  # θ has only moved on
+        s.starts_left = 1.0
     s.prior_share = max(math.exp(-s.kept_leak * rows_taken(s)), 1e-12)
     for turn in range(2):
         for j in range(s.n):

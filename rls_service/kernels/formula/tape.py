@@ -12,7 +12,7 @@ from .lowpass import smooth
 
 (
     ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATE, POWER, TIMES_LOG, ABS, SIGN, SQRT, EXP, LOG, LOG10,
-    SIN, COS, TAN, ASIN, ACOS, ATAN, SINH, COSH, TANH, ATAN2, HYPOT, MIN, MAX, SMOOTH,
+    SIN, COS, TAN, ASIN, ACOS, ATAN, SINH, COSH, TANH, ATAN2, HYPOT, MIN, MAX, SMOOTH, SINCOS,
 ) = range(len(CODES))  # fmt: skip
 
 settings("tape_size", "register_count", "run_function")
@@ -65,7 +65,11 @@ def _function(code: int, a: float, b: float) -> float:
 def run_function(s: State, index: int) -> int:
     """One instruction that calls a library. It is compiled apart, so that arithmetic keeps its registers."""
     a, b = s.registers[s.tape[4 * index + 2]], s.registers[s.tape[4 * index + 3]]
-    s.registers[s.tape[4 * index + 1]] = _function(s.tape[4 * index], a, b)
+    if s.tape[4 * index] == SINCOS:
+        a = a if math.isfinite(a) else math.nan
+        s.registers[s.tape[4 * index + 1]], s.registers[s.tape[4 * index + 3]] = math.sin(a), math.cos(a)
+    else:
+        s.registers[s.tape[4 * index + 1]] = _function(s.tape[4 * index], a, b)
     return 0
 
 

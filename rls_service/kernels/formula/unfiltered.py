@@ -1,5 +1,7 @@
 """What only shows before a formula's filter: a glitch, and the noise that a derivative amplifies."""
 
+import math
+
 from ..core.fields import TINY
 from ..native.fields import Section, constant
 from ..native.jit import inline
@@ -35,11 +37,11 @@ def is_glitch(s: State, residual: float) -> bool:
         v.raw_power[t] += rate * (v.phi[t] * v.phi[t] - v.raw_power[t]) + TINY
         moves += v.noise_shares[t] * (v.phi[t] * v.phi[t])
     if total(moves) > 0.0:
-        step = 1.0 + 4.0 * rate
-        median = s.raw_median * step if square > s.raw_median else s.raw_median / step
-        s.raw_median = (
-            min(max(median, 1e-4 * s.raw_variance), s.raw_variance) if s.raw_median else s.raw_variance
-        )
+        median = s.raw_median if s.raw_median else s.raw_variance
+        median *= 1.0 + math.copysign(
+            min(4.0 * rate, 0.25), square - median
+        )  # a branch would be guessed wrong
+        s.raw_median = min(max(median, 1e-4 * s.raw_variance), s.raw_variance)
     return False
 
 
