@@ -115,6 +115,20 @@ def deserting(count, op, fields):
     return prepare
 
 
+def creating_formulas(heavy):
+    """Each is new, nearly as long as allowed, and slow to parse."""
+
+    def act():
+        end, numbers = time.monotonic() + SECONDS, itertools.count(1)
+        while time.monotonic() < end:
+            terms = "+".join(f"exp(a*x[-{9 * lag}])*z[-{9 * lag}]" for lag in range(70))
+            spec = {"formula": f"y = {next(numbers)}*d({terms}, 4)", "parameters": ["a"], "sample_time": 1}
+            heavy.call(heavy.frame("delete"))
+            heavy.call(heavy.frame("create", spec=spec))
+
+    return act
+
+
 def checkpointing(heavy):
     """Fill the log through another name until the checkpoint has been replaced twice."""
     heavy.ask("create", name="filler", spec={"n": 400})
@@ -168,6 +182,9 @@ CASES = {
         {"n": 1024, "drift": 1e-6, "P0": 1.0}, repeating("update", lambda: samples(1, 1024))
     ),
     "a block of 900,000 into FIR(1024)": Case(FIR, long_block),
+    "`create` of the longest formulas": Case(
+        {"formula": "y = exp(a*d(x))", "parameters": ["a"], "sample_time": 1}, creating_formulas
+    ),
     "400,000 updates unread, then a disconnect": Case(
         SPEC, deserting(400_000, "update", lambda: {"phi": [1.0] * SPEC["n"], "y": 1.0})
     ),
