@@ -107,6 +107,19 @@ def test_a_start_outside_the_domain_is_left():
     assert_allclose(curve.theta, [2, 5], rtol=1e-3)
 
 
+@pytest.mark.parametrize("forgetting", [1.0, 0.99])
+def test_readings_outside_the_domain_are_missing_and_move_nothing(forgetting):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 6000)
+    y = 2 * np.log(x + 1.5) + rng.normal(0, 0.1, 6000)
+    failed = (rng.random(6000) < 0.1) | (abs(np.arange(6000) - 3500) < 500)
+    x[failed & (np.arange(6000) > 5)] = -2.0
+    curve = Formula("y = a*log(x + b)", ["a", "b"], forgetting=forgetting)
+    thetas = curve.run({"x": x, "y": y}, history=True).theta
+    assert abs(thetas[200:] / [2, 1.5] - 1).max() < 0.15
+    assert (curve.status, curve.rejected) == ("ok", np.sum(x < 0))
+
+
 def test_parameters_that_only_appear_as_a_product_are_never_ok():
     rng = np.random.default_rng(0)
     x = rng.normal(size=2000)

@@ -9,7 +9,18 @@ import numpy as np
 from ...arrays import PACKED, Array, numbers, shaped
 from ...kernels.core.fields import TIME_OPTIONAL
 from ...kernels.dynamic import lags, settling
-from ...kernels.formula import bending, findings, gauss_newton, kept, lowpass, rows, search, shape, unfiltered
+from ...kernels.formula import (
+    bending,
+    checks,
+    findings,
+    gauss_newton,
+    kept,
+    lowpass,
+    rows,
+    search,
+    shape,
+    unfiltered,
+)
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Phase, Recipe
 from ...kernels.native.simd import TILE
@@ -138,6 +149,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
             *search.FIELDS,
             *shape.FIELDS,
             *bending.FIELDS,
+            *checks.FIELDS,
             *gauss_newton.FIELDS,
             *settling.PROGRESS,
         )
@@ -151,8 +163,8 @@ class FormulaMethod(Method, spec=FormulaSpec):
             "signals_move": (shape.signals_move, int),
             "measure_bend": (bending.measure_bend, int),
             "measure_vagueness": (bending.measure_vagueness, int),
-            "check_fit": (gauss_newton.check_fit,),
-            "adopt_search": (gauss_newton.adopt_search,),
+            "check_fit": (checks.check_fit,),
+            "adopt_search": (checks.adopt_search,),
         }
         recipe.add(Phase.BUILD, gauss_newton.linearise)
         recipe.add(Phase.REVISE, gauss_newton.refine)

@@ -32,12 +32,9 @@ constant("varying_slopes", "n", only_if="lowpass_delay")  # 0 there, and 1 elsew
 FIELDS = (scratch("filtered_row", "row_size"),)
 FILTER_FIELDS = (
     FILTERING.state("lowpass_age", only_if="lowpass_delay"),  # rows since it was cleared
-    FILTERING.state(
-        "waiting_rows", limits=COUNT, only_if="lowpass_delay"
-    ),  # missing ones, that may yet be bridged
-    FILTERING.state(
-        "since_row", limits=COUNT, only_if="lowpass_delay"
-    ),  # samples since one was taken as a row
+    # Missing samples that may yet be bridged, and the samples since one was taken as a row.
+    FILTERING.state("waiting_rows", limits=COUNT, only_if="lowpass_delay"),
+    FILTERING.state("since_row", limits=COUNT, only_if="lowpass_delay"),
     # The sums of their 1 / weight, and the mean of those before.
     FILTERING.state("stride_variance", only_if="lowpass_delay"),
     FILTERING.state("earlier_variance", only_if="lowpass_delay"),

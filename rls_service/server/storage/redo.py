@@ -7,7 +7,7 @@ import msgspec
 
 from rls_service.protocol import requests
 from rls_service.server.engine import actions
-from rls_service.server.engine.journal import BlockState, Gap, Item, Joined, FramePart
+from rls_service.server.engine.journal import BlockState, FramePart, Gap, Item, Joined
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.storage import unusable
 from rls_service.server.storage.records import Record
