@@ -31,6 +31,10 @@ _SENTENCES = {
         "The data leave the formula's dependence on {} so open that the standard errors don't hold."
         " Move the signals further, lengthen the memory, or drop a term."
     ),
+    "wrong_timing": (
+        "The samples don't come sample_time apart, so their derivatives are wrong or can't be formed."
+        " Check t and its unit, repeated samples, and gaps."
+    ),
     "poor_fit": (
         "The best fit that was found misses the shape of the data by more than the tolerance."
         " Give a closer theta0, or mend the formula."

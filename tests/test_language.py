@@ -79,6 +79,8 @@ def test_compiled_operations_equal_numpy(text):
         ("y = a*d(x, 5)", "the limit for the order of a derivative is 4"),
         ("y = 0,5*a*x", "a decimal mark is a point"),
         ("y = A*x", "the parameter 'a' has no effect in the formula (did you mean 'A'?)"),
+        ("y = a*y", "is a [-1] missing?"),
+        ("y = a*x²", "column 8: a power is written as in x^2"),
         ("0 = a*x", "all of them being 0 fits"),
         ("y = a*x/0e0 + 1/0", "not a finite number"),
         ("y = a*x.real", "'.' is not part of the language"),

@@ -61,6 +61,8 @@ class Equation:
             if slope is ZERO:
                 others = f"{suggestion(name, self.signals)}; its signals are {listed(self.signals)}"
                 raise ValueError(f"the parameter {name!r} has no effect in the formula{others}")
+            if self.is_linear and self.measured in (slope, -slope):
+                raise ValueError(f"{name} = ±1 makes the formula true whatever the data: is a [-1] missing?")
         if not self.signals:
             raise ValueError("the formula has no signal: every name in it is a parameter")
         if self.is_linear and self.measured is ZERO:
@@ -74,6 +76,18 @@ class Equation:
         parts = (one for each in in_order([self.residual]) if each.has_parameters for one in each.arguments)
         plain = [one for one in (self.measured, *parts) if one.has_signals and not one.has_parameters]
         return list(dict.fromkeys(one.arguments[0] if one.kind == "negate" else one for one in plain))
+
+    @property
+    def curves_signals(self) -> bool:
+        """Whether it is more than a sum of features, each times what holds no signal."""
+        return any(slope.has_signals for slope in gradient(self.residual, self.features))
+
+    @property
+    def bending(self) -> list[int]:
+        """The positions of the parameters that it is not linear in, each taken alone. Failing that, all."""
+        pairs = enumerate(zip(self.parameters, self.slopes, strict=True))
+        found = [position for position, (each, slope) in pairs if each in in_order([slope])]
+        return found or list(range(len(self.parameters)))
 
     @property
     def settling(self) -> int:
@@ -112,6 +126,8 @@ def _lowpass(order: int, sample_time: float | None, bandwidth: float | None) -> 
         return None
     if sample_time is None:
         raise ValueError(f"sample_time is missing: {'d()' if order else 'bandwidth'} needs it, in seconds")
+    if not 1e-30 < sample_time < 1e30:
+        raise ValueError(f"sample_time must be from 1e-30 to 1e30 seconds, not {sample_time}")
     share = USUAL if bandwidth is None else bandwidth * sample_time
     if not NARROWEST <= round(share, 12) <= WIDEST:
         span = f"{NARROWEST / sample_time:.3g} to {WIDEST / sample_time:.3g} Hz"

@@ -11,6 +11,10 @@ def _choice(a: Node, b: Node) -> tuple[Node, Node]:
     return above + 0.5, -above + 0.5
 
 
+def _by_base(power: Node, base: Node, exponent: Node) -> Node:
+    return apply("over", exponent * power, base)
+
+
 # For each operation, its derivatives by its arguments, from its value v and those arguments.
 _RULES: dict[str, Callable[..., tuple[Node, ...]]] = {
     "add": lambda v, a, b: (ONE, ONE),
@@ -18,10 +22,10 @@ _RULES: dict[str, Callable[..., tuple[Node, ...]]] = {
     "multiply": lambda v, a, b: (b, a),
     "divide": lambda v, a, b: (ONE / b, -(v / b)),
     "negate": lambda v, a: (-ONE,),
-    "power": lambda v, a, b: (b * a ** (b - 1), apply("times_log", v, a)),
+    "power": lambda v, a, b: (_by_base(v, a, b), apply("times_log", v, a)),
     "abs": lambda v, a: (apply("sign", a),),
     "sign": lambda v, a: (ZERO,),
-    "sqrt": lambda v, a: (apply("divide", 0.5, v),),
+    "sqrt": lambda v, a: (apply("over", 0.5, v),),
     "exp": lambda v, a: (v,),
     "log": lambda v, a: (ONE / a,),
     "log10": lambda v, a: (ONE / (a * math.log(10)),),
@@ -35,7 +39,7 @@ _RULES: dict[str, Callable[..., tuple[Node, ...]]] = {
     "cosh": lambda v, a: (apply("sinh", a),),
     "tanh": lambda v, a: (ONE - v * v,),
     "atan2": lambda v, a, b: (b / (a * a + b * b), -a / (a * a + b * b)),
-    "hypot": lambda v, a, b: (a / v, b / v),
+    "hypot": lambda v, a, b: (apply("over", a, v), apply("over", b, v)),
     "min": lambda v, a, b: _choice(b, a),
     "max": lambda v, a, b: _choice(a, b),
 }

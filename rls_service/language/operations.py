@@ -10,6 +10,10 @@ def _times_log(factor: Any, value: Any) -> Any:
     return np.where(factor == 0, 0.0, factor * np.log(value))
 
 
+def _over(value: Any, divisor: Any) -> Any:
+    return np.where(divisor == 0, 0.0, np.divide(value, divisor))
+
+
 ARITHMETIC: dict[str, Callable[..., Any]] = {
     "add": np.add,
     "subtract": np.subtract,
@@ -18,6 +22,7 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
     "negate": np.negative,
     "power": np.power,
     "times_log": _times_log,  # for a power's derivative, which is 0 at a base of 0
+    "over": _over,  # for a root's, which is taken to be 0 there: it is mostly that of a constant 0
 }
 # What users may call.
 FUNCTIONS: dict[str, np.ufunc] = {

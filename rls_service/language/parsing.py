@@ -82,6 +82,8 @@ class _Reader:
         if stand_in is None:
             hint = "a name with other signs than letters, digits and _ goes between backticks"
             self.refuse(f"{match[0]!r} is not part of the language; {hint}", match.start())
+        if match.lastgroup == "name" and match[0][-1] in "²³":
+            self.refuse("a power is written as in x^2", match.end() - 1)
         return _Token(match[0], match.start(), stand_in)
 
     def refuse(self, problem: str, place: int) -> NoReturn:
@@ -141,6 +143,8 @@ class _Reader:
                 result = -result if isinstance(sign, ast.USub) else result
             case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                 sides = self._read(left, depth + 1), self._read(right, depth + 1)
+                if isinstance(operator, ast.Div) and sides[1] is number(0):
+                    self.refuse("this is not a finite number: it divides by 0", token.place)
                 result = apply(_OPERATORS[type(operator)], *sides)
             case ast.Call(ast.Name(), arguments, []):
                 result = self._call(token, [self._read(each, depth + 1) for each in arguments])

@@ -215,6 +215,62 @@ def test_a_time_constant_under_sensor_noise_is_right_or_not_ok(noise, bandwidth)
     assert heater.status == "ok" or error > 0.02
 
 
+def stepped_lag(seed=0, rows=10_000, rest=0):
+    """u and y of a lag with a time constant of 5 s and a gain of 2, every 0.1 s."""
+    u = np.r_[np.zeros(rest), np.repeat(np.random.default_rng(seed).uniform(-1, 1, rows // 125), 125)]
+    return u, lfilter([2, 2], [101, -99], u)
+
+
+def lag(**options):
+    return Formula("tau*d(y) + y = K*u", ["tau", "K"], sample_time=0.1, **options)
+
+
+@pytest.mark.parametrize("noise", ["smoothed", "quantised", "ripple"])
+def test_noise_of_any_colour_that_shrinks_a_time_constant_is_named(noise):
+    (u, y), white = stepped_lag(), np.random.default_rng(1).normal(0, 0.2, 10_000)
+    y = {
+        "smoothed": y + lfilter([0.3], [1, -0.7], white),
+        "quantised": np.round(4 * y) / 4,
+        "ripple": y + 0.05 * np.sin(0.19 * np.arange(10_000)),
+    }[noise]
+    wide, narrow = lag(), lag(bandwidth=0.05)
+    wide.run({"u": u, "y": y})
+    assert wide.theta[0] < 4.25
+    assert "noisy_derivative" in codes(wide)
+    assert narrow.run({"u": u, "y": y}).theta == pytest.approx([5, 2], rel=0.1)
+
+
+@pytest.mark.parametrize("timing", ["half", "slower", "milliseconds", "repeats", "sparse"])
+def test_samples_off_their_pace_are_a_misfit_until_it_is_mended(timing):
+    (u, y), t, estimator = stepped_lag(), np.arange(10_000) / 10, lag(forgetting=0.999)
+    y = y + np.random.default_rng(1).normal(0, 0.005, 10_000)
+    rows = np.repeat(np.arange(10_000), 1 + (np.arange(10_000) % 10 == 0) * (timing == "repeats"))
+    seen = np.where((rows % 4 > 0) & (timing == "sparse"), np.nan, y[rows])
+    estimator.run(
+        {"u": u[rows], "y": seen},
+        t=t[rows] * {"half": 0.5, "slower": 1.4, "milliseconds": 1e3}.get(timing, 1),
+    )
+    assert (estimator.status, estimator.trusted) == ("misfit", None)
+    assert "wrong_timing" in codes(estimator)
+    estimator.run({"u": u, "y": y}, t=1e7 + t + np.random.default_rng(2).uniform(-0.02, 0.02, 10_000))
+    assert estimator.status == "ok"
+
+
+def test_spikes_are_caught_early_and_while_the_filter_settles():
+    (u, y), rng, estimator = stepped_lag(), np.random.default_rng(1), lag(robust=True)
+    y = y + rng.normal(0, 0.01, 10_000)
+    y[[100, *range(1000, 10_000, 500), *range(1020, 10_000, 500)]] += 5
+    assert estimator.run({"u": u, "y": y}).theta == pytest.approx([5, 2], rel=0.02)
+    assert estimator.outliers >= 37
+
+
+def test_a_signal_of_zero_stays_zero_through_the_filter():
+    estimator = lag()
+    estimator.run({"u": np.zeros(1000), "y": np.exp(-np.arange(1000) / 50)})
+    assert estimator.theta == pytest.approx([5, 0], rel=0.01)
+    assert estimator.stderr[1] == np.inf
+
+
 def test_units_change_nothing():
     table, metres, microns = moving_axis(), axis(forgetting=0.9995), axis(forgetting=0.9995)
     metres.run(table)

@@ -8,7 +8,7 @@ from scipy.optimize import curve_fit
 
 from perf.formulas import CURVES, NIST, live, nist_errors
 from rls_service import Formula
-from tests.estimators.test_formula import codes
+from tests.estimators.test_formula import codes, stepped_lag
 from tests.public_data import public, require_data
 
 
@@ -118,6 +118,52 @@ def test_readings_outside_the_domain_are_missing_and_move_nothing(forgetting):
     thetas = curve.run({"x": x, "y": y}, history=True).theta
     assert abs(thetas[200:] / [2, 1.5] - 1).max() < 0.15
     assert (curve.status, curve.rejected) == ("ok", np.sum(x < 0))
+
+
+@pytest.mark.parametrize("rest", [500, 15_000])
+@pytest.mark.parametrize("forgetting", [1.0, 0.999])
+def test_a_filtered_formula_that_starts_at_rest_is_soon_right(rest, forgetting):
+    for seed in range(6):
+        u, y = stepped_lag(seed, 4000, rest)
+        plant = Formula("d(y) = (K*u - y)/tau", ["tau", "K"], sample_time=0.1, forgetting=forgetting)
+        plant.run({"u": u, "y": y + np.random.default_rng(seed).normal(0, 0.02, len(y))})
+        assert_allclose(plant.trusted.theta, [5, 2], rtol=0.05)
+        assert (plant.stderr < [0.3, 0.1]).all()
+
+
+def test_a_reset_lets_go_of_the_kept_rows_too():
+    rng = np.random.default_rng(0)
+    x, noise = rng.uniform(0, 5, 3000), rng.normal(0, 0.02, 3000)
+    decay = Formula("y = a*exp(-b*x) + c", ["a", "b", "c"])
+    decay.run({"x": x, "y": 3 * np.exp(-0.7 * x) + 0.5 + noise})
+    decay.reset_covariance()
+    decay.run({"x": x[:500], "y": 6 * np.exp(-2 * x[:500]) + 1 + noise[:500]})
+    assert_allclose(decay.trusted.theta, [6, 2, 1], rtol=0.02)
+
+
+@pytest.mark.parametrize("law", ["sqrt(max(x - b, 0))", "max(x - b, 0)^0.5"])
+def test_a_root_of_zero_is_no_domain_error(law):
+    x = np.random.default_rng(0).uniform(0, 5, 1000)
+    weir = Formula(f"y = a*{law}", ["a", "b"])
+    weir.run(
+        {"x": x, "y": 2 * np.sqrt(np.maximum(x - 2, 0)) + np.random.default_rng(1).normal(0, 0.01, 1000)}
+    )
+    assert_allclose(weir.theta, [2, 2], rtol=0.01)
+    assert weir.rejected == 0
+
+
+@pytest.mark.parametrize("forgetting", [1.0, 0.9998])
+def test_stribeck_friction_leaves_a_local_minimum_that_is_within_the_tolerance(forgetting):
+    t, rates, sizes = np.arange(40_000)[:, None] / 1000, np.array([1.1, 2.9, 7]), np.array([0.1, 0.03, 0.005])
+    q, speed = np.sin(t * rates) @ sizes, np.cos(t * rates) @ (sizes * rates)
+    force = -5 * np.sin(t * rates) @ (sizes * rates**2) + 20 * speed
+    force += (3 + 2 * np.exp(-((speed / 0.03) ** 2))) * np.sign(speed)
+    formula = "f = M*d(q, 2) + Fv*d(q) + (Fc + (Fs - Fc)*exp(-(d(q)/vs)^2))*sign(d(q))"
+    axis = Formula(
+        formula, ["M", "Fv", "Fc", "Fs", "vs"], sample_time=0.001, bandwidth=10, forgetting=forgetting
+    )
+    axis.run({"q": q, "f": force + np.random.default_rng(0).normal(0, 0.1, 40_000)})
+    assert_allclose(abs(axis.theta), [5, 20, 3, 5, 0.03], rtol=0.05)
 
 
 def test_parameters_that_only_appear_as_a_product_are_never_ok():

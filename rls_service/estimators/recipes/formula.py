@@ -19,6 +19,8 @@ from ...kernels.formula import (
     rows,
     search,
     shape,
+    slow_band,
+    timing,
     unfiltered,
 )
 from ...kernels.native.memory import Memory
@@ -108,7 +110,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
             recipe.settings["needs_time"] = TIME_OPTIONAL
             recipe.constants["sample_time"] = self.spec.sample_time
             recipe.called["check_timing"] = (lags.check_timing,)
-            recipe.add(Phase.ARRIVE, rows.note_skipped)
+            recipe.add(Phase.ARRIVE, timing.note_skipped)
 
     def _add_lowpass(self, recipe: Recipe, design: Lowpass) -> None:
         equation = self.spec.equation
@@ -128,16 +130,27 @@ class FormulaMethod(Method, spec=FormulaSpec):
             "row_weight_gain": 1 / design.noise_share(0),
             "constant_slopes": fixed,
             "varying_slopes": fixed == 0,
+            "differenced": np.array(equation.slope_orders) > 0,
             "noise_shares": noisiest * design.noise_share(equation.order),
         }
-        recipe.fields += (*lowpass.FIELDS, *rows.FILTER_FIELDS, *unfiltered.FIELDS)
+        recipe.fields += (
+            *lowpass.FIELDS,
+            *rows.FILTER_FIELDS,
+            *unfiltered.FIELDS,
+            *slow_band.FIELDS,
+            *timing.FIELDS,
+        )
+        if equation.order:
+            recipe.add(Phase.STEP, slow_band.follow_slow_band)
         recipe.called["bridge_gap"] = (rows.bridge_gap,)
 
     def _add_gauss_newton(self, recipe: Recipe) -> None:
         spec, n = self.spec, self.spec.parameters
         prior = np.empty((0, n)) if spec.P0 is None else np.array(spec.P0) / (spec.noise_variance or 1.0)
         recipe.settings |= {"settles": True, "normal_rows": n + 1, "search_prior_size": len(prior)}
-        recipe.settings["kept_capacity"] = kept.KEPT
+        recipe.constants["bending_parameters"] = bending_parameters = spec.equation.bending
+        recipe.settings["bending_count"] = len(bending_parameters)
+        recipe.settings |= {"kept_capacity": kept.KEPT, "curves_signals": spec.equation.curves_signals}
         recipe.settings["kept_width"] = kept.FEATURES + recipe.settings["feature_count"]
         recipe.constants |= dict(zip(("search_lower", "search_upper"), spec.bounds(), strict=True))
         recipe.constants["first_theta"] = recipe.starts["checked_theta"] = recipe.starts["theta"]
@@ -173,10 +186,10 @@ class FormulaMethod(Method, spec=FormulaSpec):
     def costs(self) -> Costs:
         costs, count, settings = costs_of(self.spec, self.layout), self.spec.count or 1, self.layout.settings
         row = count * _SECONDS_AN_INSTRUCTION * (settings["row_stop"] + settings["row_size"])
-        rows_at_worst = settings["longest_bridge"] + 1
-        if not self.spec.equation.is_linear:
-            rows_at_worst += search.ROWS_A_SAMPLE + 6 * kept.KEPT
-        return costs._replace(row=costs.row + row, sample=costs.sample + rows_at_worst * (costs.row + row))
+        worst = (settings["longest_bridge"] + 1) * row
+        if not self.spec.equation.is_linear:  # a check, a share of the search, and a refit
+            worst += (search.ROWS_A_SAMPLE + 6 * kept.KEPT) * (row + 0.3 * costs.row) + kept.KEPT * costs.row
+        return costs._replace(row=costs.row + row, sample=costs.sample + worst)
 
     def sample_arrays(
         self, first: Any, y: Any, lead: tuple[int, ...], fields: dict[str, Any]
@@ -206,6 +219,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
         leaves = signals_in([equation.prediction])
         names = list(dict.fromkeys(each.value[0] for each in leaves if not each.value[1]))
         values = signals_of({} if first is None else first, names, only=False)
+        values = [math.nan if each is None else each for each in values]
         arrays = map(numbers, values, names)
         is_table = any(each.size not in (1, memory.count) for each in arrays)
         if is_table and any(each.value[1] for each in leaves):

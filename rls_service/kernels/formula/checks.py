@@ -4,10 +4,11 @@ import math
 
 from ...status import OK, SETTLING, WARMING_UP
 from ..core.fields import rows_taken
+from ..native.fields import COUNT
 from ..native.jit import inline
 from ..native.state import State, call
 from ..tracking.discarding import discard
-from ..verdict.confirmation import SHOWN, SUSPECT
+from ..verdict.confirmation import SHORTEST, SHOWN, SUSPECT
 from .kept import FITTING, leak, try_theta
 from .refit import forget_usual_powers, refit_kept, restart_monitors
 from .search import copy_theta
@@ -15,13 +16,14 @@ from .shape import FITS, MISSES
 
 STRAIGHT = 0.1  # a bend that is a third of a standard error, squared
 CALM_TO_SETTLE = 2.0
-SCATTERED_STARTS = 6.0
+MOST_RESCALED = 6  # parameters that one search tries on other scales, with four starts for each
 MOST_FRUITLESS = 5.0  # each doubles the wait for the next
 
 FIELDS = (
     FITTING.state("checked_theta", "outputs", "n"),
-    FITTING.state("checked_at"),  # `offered`, at the last check
+    FITTING.state("checked_at", limits=COUNT),  # `offered`, at the last check
     FITTING.state("kept_leak"),
+    FITTING.state("reviewed_quiet", only_if="feature_count"),  # `longest_quiet` at the last review
     FITTING.state("kept_changes"),  # those that had been detected when the rows were cleared
     FITTING.state("present_cost"),  # what the search must beat, or infinity
     FITTING.state("shape_found"),  # at the last check
@@ -38,7 +40,7 @@ def tracks(s: State) -> bool:
 @inline
 def is_quiet(s: State) -> bool:
     """Then P holds what the kept rows lack. Or else θ has strayed to where the formula is flat."""
-    return tracks(s) and s.longest_quiet > 1.0
+    return tracks(s) and s.reviewed_quiet > 1.0
 
 
 @inline
@@ -52,8 +54,9 @@ def _set_calm(s: State, checks: float) -> None:
 
 @inline
 def _begin_search(s: State, must_adopt: bool, scatters: bool) -> None:
+    scattered = 4.0 * min(max(s.bending_count, 2), MOST_RESCALED)
     s.search_rows, s.row_penalty, s.best_cost = s.kept_count, 0.0, math.inf
-    s.starts_done, s.search_steps, s.starts_left = 0.0, 0.0, 2.0 + SCATTERED_STARTS * scatters
+    s.starts_done, s.search_steps, s.starts_left = 0.0, 0.0, 2.0 + scattered * scatters
     if tracks(s) and s.verdict == OK and not scatters:  # θ has only moved on
         s.starts_left = 1.0
     s.prior_share = max(math.exp(-s.kept_leak * rows_taken(s)), 1e-12)
@@ -91,7 +94,7 @@ def check_fit(s: State) -> int:
     if bent or s.shape_found != FITS:
         if tracks(s) and not s.kept_bend < SUSPECT * s.thinning:
             _set_calm(s, 0.0)
-        _begin_search(s, bent, s.shape_found != FITS)
+        _begin_search(s, bent, s.shape_found == MISSES or not bent)  # a bend can't wait for scattered starts
         return 0
     s.misshapen = s.fruitless = 0.0
     if excess > 1.0 and not tracks(s):  # a refit would lose more than this does
@@ -102,8 +105,17 @@ def check_fit(s: State) -> int:
     return 0
 
 
+@inline
+def _explains_anything(s: State) -> bool:
+    try_theta(s, s.best_theta)
+    call(s.signals_move, s, 0)
+    return call(s.judge_shape, s) == MISSES or s.responds_at_all > 0.0 or s.kept_count < SHORTEST
+
+
 def adopt_search(s: State) -> int:
     """If the search was not needed for a bend, it must have found what is better beyond chance."""
+    if s.present_cost == math.inf and not (s.trusted_samples or _explains_anything(s)):
+        copy_theta(s, s.best_theta, s.first_theta)  # the search has only followed noise
     chance = SHOWN * s.n * s.best_cost / (s.search_rows * s.news[0])
     is_better = s.best_cost + chance < s.present_cost
     s.fruitless = 0.0 if is_better and not is_quiet(s) else min(s.fruitless + 1.0, MOST_FRUITLESS)

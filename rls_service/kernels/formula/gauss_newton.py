@@ -29,6 +29,7 @@ settings("keep_sample", "check_fit", "search", "adopt_search")
 FIELDS = (
     scratch("tried_theta", "outputs", "n", only_if="feature_count"),
     scratch("shown_theta", "outputs", "n"),
+    FITTING.state("kept_resets"),  # those that had been made when the rows were cleared
     FITTING.state("strayed"),  # the squares of θ's steps since the last check or glance, in standard errors
     scratch("rejected_before"),
     scratch("out_of_domain"),  # 1 if the signals are real, and this θ can't compute them
@@ -86,10 +87,12 @@ def _is_out_of_domain(s: State) -> bool:
 
 @inline
 def _drop_outdated_rows(s: State) -> None:
-    """Those of a plant that has changed, or of a first rest, which would crowd out what follows it."""
+    """Those from before a change or a reset, or of a first rest, which would crowd out what follows it."""
     outdated = s.kept_count == KEPT and not (s.responds_at_all or s.settled or s.trusted_samples)
     if s.changes > s.kept_changes and s.settled:
         s.kept_changes, outdated = s.changes, leak(s) > 0.0
+    if s.resets > s.kept_resets:
+        s.kept_resets, outdated = s.resets, True
     if outdated:
         s.offered = s.kept_count = s.checked_at = 0.0
     if s.settled and not s.offered:

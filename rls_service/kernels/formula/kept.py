@@ -17,7 +17,7 @@ WEIGHT, STAMP, SHIFT, FEATURES = range(4)  # a row's columns
 # The multiples of an irrational number spread evenly, and so fall in with no period of the signals.
 _DRAW, _SLOT = (math.sqrt(5.0) - 1.0) / 2.0, math.sqrt(2.0) - 1.0
 
-settings("kept_capacity", "kept_width", "model_start", "evaluate_kept")
+settings("curves_signals", "kept_capacity", "kept_width", "model_start", "evaluate_kept")
 constant("feature_registers", "feature_count", integer=True)
 
 FITTING = Section("gauss_newton", 1)
@@ -89,7 +89,8 @@ def keep_sample(s: State, slot: int) -> int:
     s.kept_count = max(s.kept_count, slot + 1.0)
     s.kept_samples[slot, WEIGHT], s.kept_samples[slot, STAMP] = s.weight, s.offered
     s.kept_samples[slot, SHIFT] = 0.0
-    if filtered:  # A function of filtered signals is not the filtered function. This makes up for it here.
+    # A function of filtered signals is not the filtered function. At a sane θ, this makes up for it.
+    if filtered and s.curves_signals and s.responds_at_all:
         residual = s.y[0]
         for j in range(s.n):
             residual -= s.phi[j] * s.tried_theta[0, j]

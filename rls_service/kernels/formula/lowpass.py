@@ -7,6 +7,7 @@ from ..native.state import State
 
 DELAYS = 4  # two for each section
 HUM = 1e-140  # added to the input, so that a decaying state stays clear of the slow denormal numbers
+HUSH = 1e-110  # rounds that away, so that a signal of 0 stays 0
 
 switches("lowpass_delay", "smoother_cells")
 settings("lowpass_cells", "lowpass_size", only_if="lowpass_delay")
@@ -29,7 +30,7 @@ def _filtered(s: State, delays: Value, first: int, value: Value) -> Value:
         value = scaled + delays[at]
         delays[at] = (2.0 * scaled + delays[at + 1]) - s.lowpass[3 * section + 1] * value
         delays[at + 1] = scaled - s.lowpass[3 * section + 2] * value
-    return value
+    return (value + HUSH) - HUSH
 
 
 @inline

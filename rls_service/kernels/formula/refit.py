@@ -12,6 +12,7 @@ from ..tracking.resets import load_prior
 from ..verdict.noise import noise_variance
 from .kept import WEIGHT, freshness, try_theta
 from .search import copy_theta
+from .slow_band import clear_slow_band
 
 
 @inline
@@ -26,6 +27,8 @@ def refit_kept(s: State) -> None:
         s.undetermined = 0.0
         for j in range(s.n):
             s.d[j], s.diffuse[j] = min(s.d[j] / s.prior_share, LARGEST_VARIANCE), 0.0
+    if s.lowpass_delay:
+        clear_slow_band(s)
     try_theta(s, s.best_theta)
     growth, s.growth = s.growth, 1.0
     s.worth = s.weight_squares = s.residual_squares[0] = 0.0
@@ -45,9 +48,12 @@ def refit_kept(s: State) -> None:
 def restart_monitors(s: State) -> None:
     """What they hold was measured about another θ."""
     s.looks = s.wariness = s.last_samples = 0.0
+    s.unevenness[0] = s.roughness[0] = s.news[0] = 1.0
+    s.aftermath = s.burst[0] = s.shift_up[0] = s.shift_down[0] = 0.0
     s.idle = -1.0 if s.reviews else 0.0
     for j in range(s.n):
         s.anchor[0, j] = s.last_theta[0, j] = s.theta[0, j]
+        s.fast_ratio[0, j] = s.slow_ratio[0, j] = 1.0
         s.level[j] = s.level[j] if s.reviews else math.inf
     if s.reviews and s.freedom and not s.noise_is_known:
         s.usual_variance[0] = s.calm_variance[0] = noise_variance(s, 0) + TINY

@@ -6,7 +6,7 @@ A row is made of tiles: those of φ, then one of (y, the part of y that was meas
 import math
 
 from ..core.fields import MISSING, PROCEED, TAKEN
-from ..dynamic.lags import GAP, LARGEST
+from ..dynamic.lags import LARGEST
 from ..dynamic.ring import lagged, newest, record, rewrite
 from ..native.fields import COUNT, constant, scratch, settings, switches
 from ..native.jit import inline
@@ -14,6 +14,7 @@ from ..native.simd import Value, element, tile_of, total
 from ..native.state import State, call
 from .lowpass import FILTERING, clear_lowpass, filtered_tile
 from .tape import prepare_registers, run
+from .timing import tell_timing
 from .unfiltered import is_glitch
 
 settings("load_count", "first_load", "row_stop", "row_size", "residual_register", "measured_register")
@@ -21,7 +22,6 @@ settings("longest_bridge")
 settings("lowpass_settling", "formula_reach", "bridge_gap", only_if="lowpass_delay")
 switches("feature_count")  # only a nonlinear formula has features
 switches("shifts_y")  # its first feature is the part that was measured
-settings("check_timing")
 settings("first_parameter", only_if="feature_count")
 constant("load_cells", "load_count", integer=True)
 constant("row_registers", "row_size", integer=True)
@@ -107,6 +107,8 @@ def bridge_gap(s: State) -> int:
     """Fill a short gap with straight lines, so that the differences around it cancel each other's noise."""
     waiting, s.waiting_rows = s.waiting_rows, 0.0
     if waiting > s.longest_bridge:
+        s.false_starts += 1.0
+        tell_timing(s)
         _restart_filter(s, 0.0)
         return 0
     for channel in range(s.channels):
@@ -144,7 +146,7 @@ def _thin(s: State) -> int:
     if s.since_row <= s.skips:
         s.innovation[0] = _innovation(s, s.y[0])
         return TAKEN
-    variance = s.stride_variance / s.since_row
+    variance, s.false_starts = s.stride_variance / s.since_row, 0.0
     s.weight = 2.0 * s.row_weight_gain / (variance + (s.earlier_variance if s.earlier_variance else variance))
     s.root_weight = math.sqrt(s.weight)
     s.since_row, s.stride_variance, s.earlier_variance = 0.0, 0.0, variance
@@ -188,7 +190,7 @@ def take_signals(s: State) -> int:
             _restart_filter(s, 0.0)
         return _without_update(s) if _lacks_lags(s) else MISSING
     if s.lowpass_delay:
-        if is_glitch(s, _innovation(s, element(last, 0))):
+        if s.lowpass_age >= 0.0 and is_glitch(s, _innovation(s, element(last, 0))):
             s.outliers += 1.0
             _restart_filter(s, -float(s.formula_reach))
         if s.lowpass_age < 0.0:  # the glitch is still among the lags
@@ -204,19 +206,6 @@ def take_signals(s: State) -> int:
 
 def build_row(s: State) -> int:
     return take_signals(s)
-
-
-def note_skipped(s: State) -> int:
-    """A short jump in time is some missing samples, which can be bridged."""
-    skipped = (s.time - s.lag_time) / s.sample_time - 1.0
-    if s.lowpass_delay and GAP - 1.0 < skipped < s.longest_bridge + 0.5:
-        for _ in range(int(skipped + 0.5)):
-            s.lag_rows += 1.0
-            s.waiting_rows += 1.0
-            s.lag_time += s.sample_time
-            for channel in range(s.channels):
-                record(s, channel, math.nan)
-    return call(s.check_timing, s)
 
 
 def drop_signals(s: State, known_leverage: float) -> int:

@@ -1,6 +1,6 @@
 """Levenberg and Marquardt's search for the θ that fits the kept rows best, a few steps with each sample.
 
-It starts from several places in turn: the present θ, `theta0`, and then points scattered around that.
+It starts from several places in turn: the present θ, `theta0`, and then points scattered around those.
 """
 
 import math
@@ -11,7 +11,7 @@ from ..native.simd import Value
 from ..native.state import State, call
 from .kept import FITTING, KEPT, WEIGHT, freshness, try_theta
 
-ROWS_A_SAMPLE = 2048  # evaluated for the search, so that no sample takes long
+ROWS_A_SAMPLE = 4096  # evaluated for the search, so that no sample takes long
 MOST_STEPS = 200.0  # from one start
 FIRST_DAMPING, MOST_DAMPING = 1e-2, 1e8
 CONVERGED = 1e-7  # of the cost: a gain that is far inside the standard errors
@@ -20,6 +20,8 @@ OUT_OF_DOMAIN = 100.0  # what a row costs that θ can't compute, in mean squares
 SPREAD = 2.0  # scattered starts lie within e to this power of `theta0`
 
 settings("measure_trial", "propose_trial", "search_prior_size", "normal_rows")
+settings("bending_count")
+constant("bending_parameters", "bending_count", integer=True)
 constant("first_theta", "outputs", "n")
 constant("search_lower", "outputs", "n")
 constant("search_upper", "outputs", "n")
@@ -112,12 +114,16 @@ def propose_trial(s: State) -> int:
 
 @inline
 def _choose_start(s: State) -> None:
+    """Of the scattered starts, every other one is the best so far with one parameter on another scale."""
+    turn = int(s.starts_done)
     for j in range(s.n):
-        theta = s.best_theta[0, j] if s.starts_done == 0.0 else s.first_theta[0, j]
-        if s.starts_done > 1.0:
-            draw = math.sin(1e3 * (s.samples % 1e6 + 0.37 * s.starts_done + 0.011 * j)) * 1e4 % 1.0
+        theta = s.first_theta[0, j] if turn % 2 else s.best_theta[0, j]
+        draw = math.sin(1e3 * (s.samples % 1e6 + 0.37 * s.starts_done + 0.011 * j)) * 1e4 % 1.0
+        if turn > 1 and turn % 2:
             theta = (theta if theta else 1.0) * math.exp(SPREAD * (2.0 * draw - 1.0))
             theta = -theta if draw * 1e3 % 1.0 < 0.2 else theta
+        elif turn > 1 and j == s.bending_parameters[((turn - 2) // 4 + int(s.checked_at)) % s.bending_count]:
+            theta *= math.exp(SPREAD if turn % 4 else -SPREAD)
         s.trial[0, j] = min(max(theta, s.search_lower[0, j]), s.search_upper[0, j])
 
 

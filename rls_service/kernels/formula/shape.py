@@ -103,16 +103,15 @@ def judge_shape(s: State) -> int:
             measured = _with_value(measured, s.registers[s.measured_register], weight)
             linearised = _with_value(linearised, s.y[0], weight)
             errors += weight * s.kept_residual * s.kept_residual
-    response = (
-        measured[2] if measured[2] > ROUNDING * errors else linearised[2]
-    )  # or the equation is implicit
+    is_implicit = not measured[2] > ROUNDING * errors
+    response = linearised[2] if is_implicit else measured[2]
     # A tracking estimate may fit each row in its time, and no one θ all of them.
     left = min(errors, noise_variance(s, 0) * rows) if s.kept_leak else errors
     s.responds_at_all = s.n == 1 or (response - errors) * (rows - s.n) > (EVIDENT + 2.0 * s.n) * errors
     allowed = s.tolerance * s.tolerance * response
     if 2.0 * lost > rows:
         return MISSES
-    if errors < ROUNDING * response or (s.kept_leak and left <= allowed):
+    if errors < ROUNDING * response or (s.kept_leak and left <= allowed and s.fruitless > 1.0):
         return FITS
     share, evidence = _shared_by_neighbours(s, min(count, ASKED if left > allowed else GLANCED), errors)
     if share * left > allowed and left > allowed and evidence > EVIDENT:

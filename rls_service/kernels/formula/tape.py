@@ -11,7 +11,7 @@ from ..native.state import State, call
 from .lowpass import smooth
 
 (
-    ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATE, POWER, TIMES_LOG, ABS, SIGN, SQRT, EXP, LOG, LOG10,
+    ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATE, POWER, TIMES_LOG, OVER, ABS, SIGN, SQRT, EXP, LOG, LOG10,
     SIN, COS, TAN, ASIN, ACOS, ATAN, SINH, COSH, TANH, ATAN2, HYPOT, MIN, MAX, SMOOTH, SINCOS,
 ) = range(len(CODES))  # fmt: skip
 
@@ -95,6 +95,8 @@ def run(s: State, start: int, stop: int) -> None:
             s.registers[target] = a + s.registers[b]
         elif code == DIVIDE:
             s.registers[target] = a / s.registers[b]
+        elif code == OVER:
+            s.registers[target] = a / s.registers[b] if s.registers[b] else 0.0
         elif code == NEGATE:
             s.registers[target] = -a
         elif code == ABS:

@@ -10,6 +10,7 @@ from ..native.state import State
 from ..tracking.outliers import keeps_glitches_out
 
 WILD = 100.0  # times the usual square of a residual
+FEWEST, RISE = 16.0, 4.0  # samples that give that square, and its factor with each glitch
 MEDIAN_SQUARE = 0.455  # of normal noise, in variances
 
 # For each entry of φ that holds the highest derivative, what the filter leaves of its noise's power.
@@ -19,6 +20,7 @@ RAW = Section("unfiltered", 1)
 FIELDS = (
     RAW.state("raw_power", "n", only_if="lowpass_delay"),  # the mean squares of φ and of the residual
     RAW.state("raw_variance", only_if="lowpass_delay"),
+    RAW.state("raw_samples", only_if="lowpass_delay"),
     RAW.state("raw_median", only_if="lowpass_delay"),  # of that square, where a derivative is not 0
 )
 
@@ -27,10 +29,15 @@ FIELDS = (
 def is_glitch(s: State, residual: float) -> bool:
     """The filter would smear one over many samples. Any other sample joins the usual levels."""
     v, square = s.tiled, residual * residual
-    if square > WILD * s.raw_variance and s.lowpass_age >= s.lowpass_settling and keeps_glitches_out(s):  # noqa: SIM102
-        if s.weight * square > s.suspect_square[0] * s.row_weight_gain:  # and once filtered
-            return True
-    rate = 1.0 / min(max(s.lowpass_age, 0.0) + 1.0, s.lowpass_settling)
+    wild = square > WILD * s.raw_variance and s.raw_samples >= FEWEST and keeps_glitches_out(s)
+    if wild and (
+        s.weight * square > s.suspect_square[0] * s.row_weight_gain or not s.reviews
+    ):  # filtered too
+        s.raw_variance = max(RISE * s.raw_variance, square / WILD**3)  # so that a lasting rise gets through
+        return True
+    square = WILD * s.raw_variance if wild else square
+    s.raw_samples = min(s.raw_samples + 1.0, s.lowpass_settling + FEWEST)
+    rate = 1.0 / s.raw_samples
     s.raw_variance += rate * (square - s.raw_variance) + TINY
     moves = v.zero
     for t in range(s.tiles):
@@ -38,9 +45,8 @@ def is_glitch(s: State, residual: float) -> bool:
         moves += v.noise_shares[t] * (v.phi[t] * v.phi[t])
     if total(moves) > 0.0:
         median = s.raw_median if s.raw_median else s.raw_variance
-        median *= 1.0 + math.copysign(
-            min(4.0 * rate, 0.25), square - median
-        )  # a branch would be guessed wrong
+        # Without a branch, which would be guessed wrong half of the time.
+        median *= 1.0 + math.copysign(min(4.0 * rate, 0.25), square - median)
         s.raw_median = min(max(median, 1e-4 * s.raw_variance), s.raw_variance)
     return False
 

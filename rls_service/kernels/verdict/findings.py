@@ -133,7 +133,7 @@ def pronounce(s: State, outdated: Value) -> Value:
         refutations += where(doubts > 0.0, 0.0, status.WRONG_DELAY)
     if s.own_findings:
         own = call(s.own_findings, s)
-        refutations += 0.0 + (own & int(status.POOR_FIT))
+        refutations += 0.0 + (own & int(status.POOR_FIT + status.WRONG_TIMING))
         doubts += 0.0 + (own & int(status.NOISY_DERIVATIVE + status.TOO_VAGUE + status.UNCERTAIN_DELAY))
         likely_cause = 0.0 + (own & int(status.NOISY_DERIVATIVE))
         refutations += where(refutations > 0.0, likely_cause, 0.0)
