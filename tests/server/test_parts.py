@@ -6,14 +6,18 @@ import msgpack
 import numpy as np
 import pytest
 
+from rigs.disks import overwrite
 from rigs.samples import local
 from rigs.servers import PATIENCE, wait_until
 from rls_service import Client, ServiceError
+from rls_service.cluster import upkeep
 from rls_service.protocol.requests import decode_request, is_same
 from rls_service.server import Limits
 from rls_service.server.engine.journal import Joined
+from rls_service.server.storage import manifest
 from rls_service.server.storage.log import Log
 from rls_service.server.storage.recording import rerun
+from rls_service.server.storage.records import HEADER_BYTES, Reader
 from rls_service.server.storage.redo import ChangeReader
 
 BANK = {"n": 4, "forgetting": 0.99, "count": 20_000}
@@ -68,6 +72,27 @@ def test_checkpoints_and_a_recording_hold_each_large_sample_once(start_server, t
     assert stored(start_server(shutil.copytree(tmp_path / "state", tmp_path / "crashed"))) == twin.snapshot()
     *_, last = rerun(next((tmp_path / "recorded").iterdir()))
     assert last.estimator.snapshot() == twin.snapshot()
+
+
+@pytest.mark.parametrize(("first", "last", "kept"), [(3, 10, [2]), (3, 9, [2]), (10, 10, [0, 2])])
+def test_salvage_never_joins_the_parts_of_two_requests(start_server, tmp_path, first, last, kept):
+    """Each sample has eight records, and the hole takes those from `first` to `last`, counted from 0."""
+    start_server(estimators={"bank": BANK}).shut_down()
+    server, twin = start_server(), local(BANK)
+    with Client(server.endpoint, timeout=PATIENCE) as client:
+        for seed in range(3):
+            client.update("bank", *sample(seed))
+    wait_until(lambda: manifest.read(tmp_path / "state").synced == server._store.log.number)
+    damaged = shutil.copytree(tmp_path / "state", tmp_path / "damaged")
+    with Reader(log := max(damaged.glob("log-*"))) as reader:
+        starts = [HEADER_BYTES, *(record.end for record in reader)]
+    assert len(starts) == 1 + 3 * 8
+    overwrite(log, starts[first], bytes(starts[last + 1] - starts[first]))
+    found = upkeep.salvage(damaged)
+    for seed in kept:
+        twin.update(*sample(seed))
+    assert stored(start_server(damaged)) == twin.snapshot()
+    assert any("large request to bank" in finding for finding in found.findings)
 
 
 def test_a_request_whose_first_parts_are_missing_is_not_put_together():

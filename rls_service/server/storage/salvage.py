@@ -130,13 +130,18 @@ class Salvage:
     def _skip_to(self, number: int) -> None:
         if self._number is not None and number > self._number:
             self.findings.append(
-                f"The log's records {self._number + 1:,} to {number:,} are lost: "
-                f"at least {number - self._number:,} samples, blocks or commands."
+                f"The log's records {self._number + 1:,} to {number:,} are lost. "
+                "Each held samples or commands, or a part of a large request."
             )
-            for name, entry in self.registry.entries.items():
-                if entry.has_lags and self._loader.numbers.get(name, 0) < number:
-                    with contextlib.suppress(ServiceError):  # An unusable one stays as it is.
-                        entry.estimator.mark_gap()
+            self._go_on_after(number)
+
+    def _go_on_after(self, lost: int) -> None:
+        """Join nothing across a lost record: neither a model's lags, nor the parts of two like requests."""
+        self._changes = ChangeReader()
+        for name, entry in self.registry.entries.items():
+            if entry.has_lags and self._loader.numbers.get(name, 0) < lost:
+                with contextlib.suppress(ServiceError):  # An unusable one stays as it is.
+                    entry.estimator.mark_gap()
 
     def _redo(self, record: Record) -> None:
         change: Any
@@ -144,17 +149,19 @@ class Salvage:
             changes = self._changes.changes_in(record.body)
         except _UNREADABLE as error:
             self.findings.append(f"The log's record {record.number:,} is lost: {error}")
+            self._go_on_after(record.number)
             return
         for change in changes:
-            if isinstance(
-                change, Joined
-            ):  # Its parts are in the checkpoint's past, or among the lost records.
-                if record.number <= self._loader.numbers.get(change.name, 0):
-                    take_seq(self.registry, change)
-                continue
             (self._lost.discard if isinstance(change, requests.Delete) else self._lost.add)(change.name)
+            is_new = record.number > self._loader.numbers.get(change.name, 0)
+            if is_new and isinstance(change, Joined):
+                if change.name in self.registry.entries:
+                    self.findings.append(
+                        f"A large request to {change.name} is lost, of {change.size:,} bytes."
+                    )
+                continue
             try:
-                if record.number > self._loader.numbers.get(change.name, 0):
+                if is_new:
                     redo(self.registry, change)
                 take_seq(self.registry, change)
             except _UNREADABLE:  # It was created anew, with another spec, in a record that is lost.
