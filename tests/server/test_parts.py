@@ -1,5 +1,6 @@
 """A large request is read where it lies, and stored in parts that count only together."""
 
+import os
 import shutil
 
 import msgpack
@@ -93,6 +94,18 @@ def test_salvage_never_joins_the_parts_of_two_requests(start_server, tmp_path, f
         twin.update(*sample(seed))
     assert stored(start_server(damaged)) == twin.snapshot()
     assert any("large request to bank" in finding for finding in found.findings)
+
+
+def test_a_recording_that_ends_among_the_parts_says_so(start_server, tmp_path, caplog):
+    with Client(start_server(record=tmp_path / "tapes").endpoint, timeout=PATIENCE) as client:
+        client.create("bank", BANK)
+        client.update("bank", *sample(0))
+    (path,) = (tmp_path / "tapes").iterdir()
+    with Reader(path) as reader:
+        ends = [record.end for record in reader]
+    os.truncate(path, ends[-2])
+    assert not list(rerun(path))
+    assert "ends part-way through a change" in caplog.text
 
 
 def test_a_request_whose_first_parts_are_missing_is_not_put_together():

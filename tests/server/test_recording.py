@@ -45,11 +45,14 @@ def test_a_rerun_with_other_options_starts_afresh(recorded, capsys):
     )
 
 
-def test_a_torn_recording_is_read_and_a_damaged_one_is_refused(recorded):
+def test_a_torn_recording_is_read_and_a_damaged_one_is_refused(recorded, caplog):
     path, estimates = recorded
     data = path.read_bytes()
+    assert len(list(rerun(path))) == len(estimates)
+    assert "left out" not in caplog.text
     path.write_bytes(data[:-3])
     assert len(list(rerun(path))) == len(estimates) - 1
+    assert "left out" in caplog.text
     path.write_bytes(data[:20_000] + b"?" * 8 + data[20_008:])
     with pytest.raises(OSError, match="damaged"):
         list(rerun(path))

@@ -7,7 +7,7 @@ from typing import Any
 
 from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.requests import Change, Delete
-from rls_service.server.engine.journal import ITEM_OVERHEAD, Item, Joined, Journal, FramePart
+from rls_service.server.engine.journal import ITEM_OVERHEAD, FramePart, Item, Joined, Journal
 from rls_service.server.engine.lines import Steps
 from rls_service.server.engine.numbering import NEXT, REPEAT, Stream, Turn
 from rls_service.server.engine.registry import Registry

@@ -121,6 +121,8 @@ def _rerun(reader: Reader, options: Mapping[str, Any] | None, name: str | None) 
                 yield from _redo(registry, change, options or {})
     if reader.looks_whole() or next(reader.stragglers(), None):
         raise reader.damage()
+    if reader.offset < reader.size or joining.unfinished:
+        log.warning("%s ends part-way through a change, which is left out", reader.path)
 
 
 def _redo(registry: Registry, change: Any, options: Mapping[str, Any]) -> Iterator[Step]:

@@ -7,7 +7,7 @@ import msgspec
 
 from rls_service.protocol import requests
 from rls_service.server.engine import actions
-from rls_service.server.engine.journal import BlockState, Gap, Item, Joined, FramePart
+from rls_service.server.engine.journal import BlockState, FramePart, Gap, Item, Joined
 from rls_service.server.engine.registry import Entry, Registry
 from rls_service.server.storage import unusable
 from rls_service.server.storage.records import Record
@@ -22,6 +22,11 @@ class ChangeReader:
 
     def __init__(self) -> None:
         self._parts: dict[str, bytearray] = {}
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether a large request has begun, and not ended."""
+        return bool(self._parts)
 
     def changes_in(self, body: memoryview) -> list[Any]:
         """The requests and other items in one record. A `Joined` is left only if parts are missing."""
