@@ -70,7 +70,7 @@ def replay(
     if columns is not None:
         columns.check_orders(orders)
     schedule = _Schedule(rate, speed, has_time=bool(reading.time))
-    sent = 0
+    sent = unanswered = 0
     with server.client() as client:
         existing = _existing(client, name)
         if existing is not None and existing.count is not None:
@@ -91,15 +91,23 @@ def replay(
                         samples_of = _matched(name, spec, log, given)
                         _begin(client, name, spec, existing)
                     for block in schedule.blocks(chunk):
+                        unanswered = len(block)
                         client.run(name, *samples_of(block), **block.arguments())
-                        sent += len(block)
-        except BaseException:
-            if sent:
-                say([*log.notes(), f"stopped after {sent:,} rows, which {name} has taken"])
+                        sent, unanswered = sent + unanswered, 0
+        except BaseException as error:
+            doubtful = 0 if isinstance(error, ServiceError) else unanswered
+            if sent or doubtful:
+                say([*log.notes(), _how_far(name, sent, doubtful)])
             raise
         estimate = client.get(name)
     say(log.notes())
     _show(estimate, sent, as_json)
+
+
+def _how_far(name: str, sent: int, doubtful: int) -> str:
+    """Whoever goes on from there must not send a row twice."""
+    doubt = f"; the next {doubtful:,} got no answer and may be taken too, so check its k before sending them"
+    return f"stopped after {sent:,} rows, which {name} has taken" + doubt * bool(doubtful)
 
 
 def _existing(client: "Client", name: str) -> "Spec | None":
@@ -138,6 +146,8 @@ def _timed(formula: dict[str, Any], first: "Rows", log: "OpenLog", existing: "Sp
     stays_untimed = existing is not None and formula.get("sample_time") is None
     times = None if log.is_pipe() or len(first) < 2 or stays_untimed else first.t
     spec, warnings = timed_spec(formula, times, log.time_name)
+    if spec.sample_time != formula.get("sample_time"):
+        say([f"the sample time is {spec.sample_time:g} s, from column {log.time_name!r}"])
     say(warnings)
     return spec
 

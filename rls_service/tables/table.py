@@ -157,6 +157,8 @@ def open_table(
                     sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(open(path, "rb"))
                 )
                 stream = stack.enter_context(_COMPRESSED[suffix](file)) if suffix in _COMPRESSED else file
+                if suffix == ".rec" and file.peek().startswith(b"RLSSTORE"):
+                    raise TableError("it is a server's recording, which `rls-service rerun` reads")
                 text = TextSource(stream, columns, options, live and not file.seekable())
                 table = Table(origin, text, columns, options, file)
         yield table

@@ -1,5 +1,6 @@
 """`rls-service replay` into a real server."""
 
+import itertools
 import json
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 
 from rigs import ROOT
 from rigs.servers import PATIENCE, wait_until
+from rls_service import Client
 from rls_service.cli import main
 from rls_service.cli import replay as command
 from tests.cli.logs import ORDERS, PLANT, plant, regression, save
@@ -104,3 +106,31 @@ def test_a_live_pipe_is_passed_on_row_by_row_and_a_bad_row_loses_nothing_before_
     assert "stopped after 3 rows" in printed
     assert "line 5" in printed
     assert client.get("p").theta == pytest.approx([2])
+
+
+@pytest.mark.parametrize("answered", [0, 1])
+def test_rows_whose_reply_is_lost_are_not_said_to_be_untaken(replay, client, monkeypatch, answered):
+    run, blocks = Client.run, itertools.count()
+
+    def run_and_lose_the_reply(*arguments):
+        run(*arguments)
+        if next(blocks) == answered:
+            raise TimeoutError("no reply")
+
+    monkeypatch.setattr(Client, "run", run_and_lose_the_reply)
+    said = replay(regression(10_000), "--x", "p", "q", "--y", "y", status=1)
+    assert f"stopped after {4096 * answered:,} rows, which p has taken; the next 4,096 got no answer" in said
+    assert client.get("p").k == 4096 * (answered + 1)
+
+
+def test_refused_rows_are_in_no_doubt(replay):
+    log = regression(5000) | {"w": np.r_[np.ones(4999), -1]}
+    said = replay(log, "--x", "p", "q", "--y", "y", "--weight", "w", status=1)
+    assert "stopped after 4,096 rows, which p has taken\n" in said
+
+
+def test_a_recording_is_sent_to_rerun(start_server, tmp_path, capsys):
+    server = start_server(record=tmp_path / "tapes")
+    (path,) = (tmp_path / "tapes").iterdir()
+    assert main(["replay", str(path), *f"--name p --x 1 --y 2 --connect {server.endpoint}".split()]) == 1
+    assert "rls-service rerun" in capsys.readouterr().err
