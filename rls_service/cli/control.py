@@ -1,5 +1,6 @@
 """The commands that change a server's estimators: create, delete, reset, freeze, resume and set."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -36,6 +37,7 @@ def create(
     from rls_service.snapshot import Snapshot
     from rls_service.spec import parse_spec
 
+    _check_no_stray_parameter(equation.formula, options)
     settings = (equation.described() or {}) | derived_in(derived)
     settings |= ({} if sample_time is None else {"sample_time": sample_time}) | read_settings(options)
     if bool(settings) == bool(source):
@@ -47,6 +49,17 @@ def create(
             raise ValueError(f"{name} exists, so {source} was not loaded: delete it first, or use a new name")
         client.create(name, origin, publish_rate)
     print(f"{name} exists with this spec, and is unchanged." if existed else f"Created {name}.")
+
+
+def _check_no_stray_parameter(formula: str | None, options: list[str] | None) -> None:
+    """`fit` takes `--parameters a b`. Here the words after the first would be read as options."""
+    from rls_service.spec.formula import FormulaSpec
+
+    names = set(re.findall(r"\w+", formula or ""))
+    for word in options or ():
+        name, equals, _ = word.partition("=")
+        if name in names and not (equals and name in FormulaSpec.__struct_fields__):
+            raise ValueError(f"{word!r} is no option: create takes lists with commas, as in --parameters a,b")
 
 
 def delete(

@@ -1,9 +1,15 @@
 """The options with which `create`, `fit` and `replay` give a formula, and reading their values."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from .options import option
+
+# A name may be between backticks, as in the formula, and then hold a comma or an =.
+_WORD = re.compile(r"(?:`[^`]*`|[^,])+")
+_ASSIGNMENT = re.compile(r"\s*(?:`([^`]+)`\s*|([^=]*))(?:=(.*))?", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -26,30 +32,47 @@ class FormulaOptions:
             for name in (name for name, value in vars(self).items() if value is not None):
                 raise ValueError(f"--{name} needs --formula")
             return None
-        if not (words := _words(self.parameters)):
+        if not (starts := _listed("parameters", self.parameters)):
             raise ValueError("--formula needs --parameters, as in --parameters a,b")
         options = {
             "formula": self.formula,
-            "parameters": [word.partition("=")[0].strip() for word in words],
-            "theta0": _values("parameters", [word for word in words if "=" in word]),
-            "lower": _values("lower", _words(self.lower)),
-            "upper": _values("upper", _words(self.upper)),
+            "parameters": list(starts),
+            "theta0": _values(
+                "parameters", {name: text for name, text in starts.items() if text is not None}
+            ),
+            "lower": _values("lower", _listed("lower", self.lower)),
+            "upper": _values("upper", _listed("upper", self.upper)),
             "bandwidth": self.bandwidth,
             "sample_time": sample_time,
         }
         return {name: value for name, value in options.items() if value is not None}
 
 
-def _words(lists: list[str] | None) -> list[str]:
-    return [word for text in lists or () for word in text.split(",") if word.strip()]
-
-
-def _values(name: str, words: list[str]) -> dict[str, float] | None:
-    values = {}
+def assignments_in(name: str, words: Iterable[str]) -> dict[str, str | None]:
+    """An option's words of the form NAME=TEXT, with None for a bare NAME."""
+    found: dict[str, str | None] = {}
     for word in words:
-        parameter, _, text = word.partition("=")
+        match = _ASSIGNMENT.fullmatch(word)
+        assert match is not None  # Its second form takes any text.
+        if (key := match[1] or match[2].strip()) in found:
+            raise ValueError(f"--{name} has {key!r} twice")
+        found[key] = match[3] and match[3].strip()
+    return found
+
+
+def _listed(name: str, lists: list[str] | None) -> dict[str, str | None]:
+    return assignments_in(
+        name, (word for text in lists or () for word in _WORD.findall(text) if word.strip())
+    )
+
+
+def _values(name: str, texts: dict[str, str | None]) -> dict[str, float] | None:
+    values = {}
+    for parameter, text in texts.items():
         try:
-            values[parameter.strip()] = float(text)
+            values[parameter] = float(text or "")
         except ValueError:
-            raise ValueError(f"--{name} gives a number as NAME=VALUE, such as a=0.5, not {word!r}") from None
+            raise ValueError(
+                f"--{name} gives a number as NAME=VALUE, such as a=0.5, and {parameter!r} has none"
+            ) from None
     return values or None

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .file_options import Reading
+from .formula_options import assignments_in
 
 if TYPE_CHECKING:
     from rls_service.rows import ColumnRoles
@@ -46,10 +47,10 @@ def _signals_in(assignments: list[str], formula: dict[str, Any] | None) -> dict[
     from rls_service.rows import signal_columns
 
     renamed = {}
-    for assignment in assignments:
-        name, _, renamed[name] = map(str.strip, assignment.partition("="))
-        if not renamed[name]:
-            raise ValueError(f"--signal must be NAME=COL, as in q=position, not {assignment!r}")
+    for name, column in assignments_in("signal", assignments).items():
+        if not column:
+            raise ValueError(f"--signal must be NAME=COL, as in q=position, and {name!r} has no column")
+        renamed[name] = column
     return signal_columns(formula_outline(formula).equation.signals, renamed)
 
 

@@ -114,6 +114,9 @@ def nonlinear_lstsq(
         rounding = 1e-9 * (np.linalg.norm(target) or np.linalg.norm(slopes(theta) * theta))
     # At a minimum, one more Gauss-Newton step would be nothing beside the standard errors.
     if result.status < 1 or step > 0.01 * np.linalg.norm(errors) / len(errors) ** 0.5 + rounding:
+        if not effects.any():
+            hint = "start closer, or look for an input that is far from zero, such as a date"
+            raise ConvergenceError(f"no parameter has an effect at the start, theta = {start}: {hint}", theta)
         raise ConvergenceError(
             f"no minimum after {result.nfev} steps, at theta = {theta}: start closer", theta
         )

@@ -14,6 +14,8 @@ from .table import Table, open_table
 
 # 1954 to 2119, as a spreadsheet counts days.
 _SPREADSHEET_DAYS = (20_000, 80_000)
+# 2001 to 2096, in seconds since 1970.
+_EPOCH_SECONDS = (1e9, 4e9)
 
 
 @contextmanager
@@ -36,17 +38,21 @@ def open_log(
 
 def _groups(columns: ColumnRoles) -> dict[str, list[str]]:
     """The columns by their part. The dashes keep time and weight apart from any field's name."""
-    singles = {"--time": columns.time, "--weight": columns.weight}
-    named = {part: [column] for part, column in singles.items() if column}
     x = columns.x or columns.u or list((columns.signals or {}).values())
-    return {"x": x, "y": columns.y} | named | columns.fields
+    return {"x": x, "y": columns.y} | _singles(columns) | columns.fields
+
+
+def _singles(columns: ColumnRoles) -> dict[str, list[str]]:
+    singles = {"--time": columns.time, "--weight": columns.weight}
+    return {part: [column] for part, column in singles.items() if column}
 
 
 class OpenLog:
     """Iterate once, for its chunks. The names are the file's own, however the columns were chosen."""
 
     def __init__(self, table: Table, columns: ColumnRoles) -> None:
-        self.columns, self.origin, self.notes = columns, table.origin, table.notes
+        self.columns, self.origin = columns, table.origin
+        self._remarks: list[str] = []
         # Told what is being done, and the share of the file that is read if that is known.
         self.on_progress: Callable[[str, float | None], None] = lambda work, share: None
         self._table = table
@@ -59,13 +65,22 @@ class OpenLog:
             self._check_signals(columns.signals)
 
     def _check_signals(self, signals: dict[str, str]) -> None:
-        """A column is found in any case of letters, and so the signals T and t could be the same one."""
+        """A column is found in any case of letters, so an absent temperature T could find the time t."""
         for (signal, wanted), found in zip(signals.items(), self.x_names, strict=True):
-            if signal == wanted != found and self.x_names.count(found) > 1:
+            others = ["another signal"] * (self.x_names.count(found) > 1) + [
+                part
+                for part, (column,) in _singles(self.columns).items()
+                if self._groups[part] == [found] and column != signal
+            ]
+            if signal == wanted != found and others:
                 raise TableError(
-                    f"{self.origin}: there is no column {signal!r}, and {found!r} is another signal's: "
+                    f"{self.origin}: there is no column {signal!r}, and {found!r} is {others[0]}'s: "
                     f"give --signal {signal}=COL"
                 )
+
+    def notes(self) -> list[str]:
+        """What was skipped or assumed so far, in words for the user."""
+        return self._remarks + self._table.notes()
 
     def is_pipe(self) -> bool:
         return self._table.fraction_read() is None
@@ -98,5 +113,16 @@ class OpenLog:
                     f"column {self.time_name!r} holds numbers such as {times[0]:g}, which may be a "
                     "spreadsheet's count of days: give --time-unit d, or another unit"
                 )
-            self._seconds = SECONDS_IN.get(re.split(r"[\s_/(\[]+", name.rstrip(")] "))[-1], 1.0)
+            unit = re.split(r"[\s_/(\[]+", name.rstrip(")] "))[-1]
+            self._seconds = SECONDS_IN[unit if unit in SECONDS_IN else self._unit_by_size(times)]
         return self._seconds
+
+    def _unit_by_size(self, times: np.ndarray) -> str:
+        latest = np.fmax.reduce(times)
+        for unit in ("ms", "us", "ns"):
+            if _EPOCH_SECONDS[0] < latest * SECONDS_IN[unit] < _EPOCH_SECONDS[1]:
+                self._remarks.append(
+                    f"column {self.time_name!r} is taken as {unit} since 1970; if it is not, give --time-unit"
+                )
+                return unit
+        return "s"

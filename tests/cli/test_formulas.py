@@ -87,6 +87,38 @@ def test_create_takes_a_formula_with_starts_and_bounds(server, client, capsys):
     assert capsys.readouterr().err.endswith("at column 8: ')' can't stand here   y = a*x)\n")
 
 
+@pytest.mark.parametrize("lists", ["--parameters a b", "--parameters a,b --lower a=0 b=0"])
+def test_create_asks_for_commas_between_names(server, capsys, lists):
+    assert main(["create", "f", *DECAY[:2], *lists.split(), "--connect", server.endpoint]) == 1
+    assert "with commas" in capsys.readouterr().err
+
+
+def test_options_take_a_name_between_backticks_as_the_formula_does(command):
+    formula = ["--formula", "y = `a, b`*exp(-`rate 1`*`x=1`)", "--parameters", "`a, b`=2,`rate 1`"]
+    result = command("fit", decay(), *formula, "--signal", "`x=1`=x", "--upper", "`rate 1` = 0.5")
+    assert (result["names"], result["at_bounds"]) == (["a, b", "rate 1"], ["rate 1"])
+
+
+@pytest.mark.parametrize("ticks", [1, 1e3, 1e6, 1e9])
+def test_times_since_1970_give_the_same_mass_in_any_unit(command, ticks):
+    log = timed()
+    result = command("fit", log | {"t": (1.7e9 + log["t"]) * ticks}, *OPTIONS, "--time", "t")
+    assert result["theta"] == pytest.approx(command("fit", log, *OPTIONS, "--time", "t")["theta"], rel=1e-4)
+    assert any("--time-unit" in note for note in result["notes"]) == (ticks > 1)
+
+
+def test_replay_says_which_sample_time_it_found(server, tmp_path, capsys):
+    arguments = ["replay", save(tmp_path / "log.csv", timed()), *OPTIONS, "--time", "t", "--name", "f"]
+    for is_new in (True, False):
+        assert main([*arguments, "--connect", server.endpoint]) == 0
+        assert ("the sample time is 0.001 s" in capsys.readouterr().err) == is_new
+
+
+def test_a_start_with_no_slope_is_named(command):
+    log = decay()
+    assert "no parameter has an effect" in command("fit", log | {"x": log["x"] + 1.7e9}, *DECAY, fails=True)
+
+
 def test_replay_feeds_a_formula_that_exists_by_name_and_marks_the_gap(replay, client):
     first, second, twin = simulated(), simulated(seed=1), local(AXIS)
     client.create("f", AXIS)
@@ -275,6 +307,12 @@ def test_the_report_of_a_filtered_formula_tests_no_whiteness(command, tmp_path):
             "--signal bias=COL, or add it to --parameters",
         ),
         (["--formula", "force = a*q + b*Q", "--parameters", "a,b"], "no column 'Q', and 'q' is another"),
+        (
+            ["--formula", "force = a*T", "--parameters", "a", "--time", "t"],
+            "no column 'T', and 't' is --time",
+        ),
+        ([*OPTIONS, "--signal", "q=t", "q=q"], "--signal has 'q' twice"),
+        ([*OPTIONS, "--lower", "M=1,M=2"], "--lower has 'M' twice"),
     ],
 )
 def test_a_mistake_is_named(command, arguments, message):
