@@ -1,6 +1,7 @@
 """Formulas through a real server: on the bare wire, by the clients, and in storage."""
 
 import asyncio
+import re
 import shutil
 import threading
 
@@ -204,6 +205,19 @@ def test_shared_signals_cannot_spread_past_the_memory(wire):
     wire.ask("create", name="pack", spec=CELL | {"count": 2000})
     reply = wire.ask("run", name="pack", signals={name: [0] * 10_000 for name in "vi"})
     assert (reply["error"], "fewer rows" in reply["message"]) == ("limit", True)
+
+
+def test_a_prediction_cannot_spread_past_the_memory(wire):
+    waves = "+".join(f"a{k}*sin({k}*i)" for k in range(1, 41))
+    wire.ask(
+        "create", name="long", spec={"formula": f"v = {waves}", "parameters": re.findall(r"a\d+", waves)}
+    )
+    wire.ask("create", name="pack", spec=CELL | {"count": 5000})
+    for name, most, too_many in (("long", 10_000, 200_000), ("pack", 100, 4999)):
+        assert len(wire.ask("predict", name=name, signals={"i": [0] * most})["prediction"]) == most
+        reply = wire.ask("predict", name=name, signals={"i": [0] * too_many})
+        assert (reply["error"], "fewer rows" in reply["message"]) == ("limit", True)
+    assert np.shape(wire.ask("predict", name="pack", signals={"i": [0] * 5000})["prediction"]) == (5000,)
 
 
 def test_parsed_formulas_count_against_the_memory_limit(start_server, connect):

@@ -3,15 +3,13 @@
 import contextlib
 import time
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
-from rls_service.arrays import PACKED, Array, numbers
+from rls_service.arrays import Array
 from rls_service.estimators.block import Block
-from rls_service.protocol import Code, ServiceError
 from rls_service.protocol.requests import Run
-from rls_service.server.engine import actions
+from rls_service.server.engine import actions, spreading
 from rls_service.server.engine.feed import Feed
 from rls_service.server.engine.journal import ITEM_OVERHEAD, BlockState, Item
 from rls_service.server.engine.lines import Steps
@@ -26,14 +24,13 @@ _LONG_SECONDS = 0.2
 _REFITTING_SLICE_SECONDS = 1.0
 _LEAST_SLICE_SECONDS = 0.0005
 _SECONDS_A_SIGNAL = 20e-6
-_MOST_SPREAD_BYTES = 256 * 1024 * 1024
 
 
 def take(entry: Entry, request: Run, size: int, gap: bool, workers: Workers, feed: Feed) -> Steps[Array]:
     """Check a whole block, then take all of it or none. Returns its innovations."""
     seconds = _seconds_to_check(request, size)
     if request.signals and entry.takes_signals:
-        seconds += 1e-9 * (yield from workers.do(seconds, _spread_bytes, entry, request, size))
+        seconds += 1e-9 * (yield from workers.do(seconds, spreading.check_block, entry, request, size))
     block = yield from workers.do(seconds, actions.block_of, entry, request)
     if not len(block):
         raise ValueError("a block needs at least one sample")
@@ -68,27 +65,6 @@ def _seconds_to_check(request: Run, size: int) -> float:
     arrays = (request.phi, request.u, request.x, request.y, *signals)
     quick = request.noise is None and list not in map(type, arrays)
     return size * (1e-9 if quick else 10e-9) + _SECONDS_A_SIGNAL * len(signals)
-
-
-def _spread_bytes(entry: Entry, request: Run, size: int) -> int:
-    """A signal that a bank's members share is copied for each, so a block can far outgrow its frame."""
-    signals, width = (request.signals or {}).values(), entry.declared.count or 1
-    if request.members is not None:
-        width = max(1, numbers(request.members, "members").size)
-    spread = 8 * width * len(signals) * max(_rows_in(each, width) for each in signals)
-    if spread > max(_MOST_SPREAD_BYTES, 8 * size):
-        raise ServiceError(
-            Code.LIMIT,
-            f"with its shared signals copied for {width:,} members, this block has {spread:,} bytes, and "
-            f"the limit is {_MOST_SPREAD_BYTES:,}: send fewer rows at a time",
-        )
-    return spread
-
-
-def _rows_in(signal: Any, width: int) -> int:
-    if isinstance(signal, PACKED):
-        return (len(signal) // 8 if type(signal) is bytes else len(signal)) // width
-    return len(signal) if type(signal) is list or np.ndim(signal) else 1
 
 
 def _seconds_to_run(entry: Entry, block: Block) -> float:

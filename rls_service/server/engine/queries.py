@@ -8,6 +8,7 @@ import numpy as np
 
 from rls_service.packing import as_bin, plain
 from rls_service.protocol import requests
+from rls_service.server.engine import spreading
 from rls_service.server.engine.actions import input_of, members_of, snapshot_of
 from rls_service.server.engine.feed import Feed
 from rls_service.server.engine.lines import Steps
@@ -133,6 +134,8 @@ def _snapshot(entry: Entry, _: requests.TakeSnapshot) -> dict[str, Any]:
 
 
 def _predict(entry: Entry, request: requests.Predict) -> dict[str, Any]:
+    if entry.takes_signals:
+        spreading.check_prediction(entry, request)
     return {"prediction": plain(np.asarray(entry.estimator.predict(input_of(entry, request))), bulk=True)}
 
 
