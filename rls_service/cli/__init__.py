@@ -12,6 +12,7 @@ import typer
 
 from rls_service.cli import cluster, control, dashboard, fit, look, replay, serve, state, watch
 from rls_service.cli.demo import command as demo_command
+from rls_service.cli.display import printable
 from rls_service.cli.file_options import ColumnListsCommand
 from rls_service.cli.options import with_groups
 
@@ -75,8 +76,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _report(message: str, status: int) -> int:
-    lines = [
-        line for line in message.splitlines() if line.strip() != "^"
-    ]  # On one line it points at nothing.
-    print("error:", " ".join(lines), file=sys.stderr)
+    # On one line, a caret would point at nothing.
+    lines = [line for line in message.splitlines() if line.strip() != "^"]
+    print("error:", printable(" ".join(lines)), file=sys.stderr)
     return status

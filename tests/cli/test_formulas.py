@@ -274,6 +274,11 @@ def test_a_formulas_text_stays_text_in_the_config_and_the_report(command, tmp_pa
     assert ("<b injected>" in page, "&lt;b injected&gt;" in page) == (False, True)
 
 
+def test_a_stored_formula_cannot_steer_the_terminal_through_an_error(replay, client):
+    client.create("f", formula="y = a*`x\x1b[2J`", parameters=["a"])
+    assert "--signal x [2J=COL" in replay(decay(), fails=True)
+
+
 def test_a_fit_of_nothing_is_a_wrong_command(command):
     assert "give --y, with the measured column, or --formula" in command("fit", timed(), fails=2)
 
