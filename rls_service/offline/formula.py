@@ -156,9 +156,11 @@ class _Problem:
             causes = "missing or outside its domain" + " at the start values" * (not equation.is_linear)
             if waits := equation.settling + equation.reach:
                 causes += f", or among the {waits:,} that it waits for after each gap"
+            if jumps := self._record.jumps:
+                causes += f". t jumps in {jumps:,} place(s): it must be in seconds, and step by sample_time"
             raise ValueError(
-                f"the formula has a value in only {np.isfinite(values).sum():,} of {len(values):,} rows, "
-                f"which is too few to fit. Any others are {causes}"
+                f"the formula has a value in only {np.count_nonzero(weights):,} of {len(values):,} rows, "
+                f"which is too few to fit. Any others have no weight, or are {causes}"
             )
         return weights
 

@@ -265,3 +265,16 @@ def test_a_search_that_does_not_settle_says_where_it_stopped():
     with pytest.raises(ConvergenceError) as failure:
         fit_formula("y = a*exp(-b*x) + c", ["a", "b", "c"], table, lower=held, upper=held, max_steps=2)
     assert failure.value.theta.shape == (3,)
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"t": 10.0 * np.arange(600)}, "599 place.*in seconds"),
+        ({"weights": np.zeros(600)}, "only 0 of.*weight"),
+    ],
+)
+def test_too_few_rows_are_put_down_to_the_times_or_the_weights(given, message):
+    table = dict(zip("xy", np.random.default_rng(0).normal(size=(2, 600)), strict=True))
+    with pytest.raises(ValueError, match=message):
+        fit_formula("y = a*x[-1]", ["a"], table, sample_time=0.01, **given)
