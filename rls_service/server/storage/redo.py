@@ -23,6 +23,11 @@ class ChangeReader:
     def __init__(self) -> None:
         self._parts: dict[str, bytearray] = {}
 
+    @property
+    def unfinished(self) -> bool:
+        """Whether a large request has begun, and not ended."""
+        return bool(self._parts)
+
     def changes_in(self, body: memoryview) -> list[Any]:
         """The requests and other items in one record. A `Joined` is left only if parts are missing."""
         changes: list[Any] = []
