@@ -131,6 +131,21 @@ def test_a_filtered_formula_that_starts_at_rest_is_soon_right(rest, forgetting):
         assert (plant.stderr < [0.3, 0.1]).all()
 
 
+@pytest.mark.parametrize("forgetting", [1.0, 0.99, "auto"])
+def test_a_wild_start_leaves_no_trace_in_the_monitors(forgetting):
+    formula, curve, truth, _ = CURVES["logistic"]
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        x = 10 * np.sin(np.arange(600) / rng.uniform(16, 50)) ** 2
+        estimator = Formula(
+            formula, list("abc"), theta0=truth * 3 ** rng.uniform(-1, 1, 3), forgetting=forgetting
+        )
+        estimator.run({"x": x, "y": curve(x, *truth) + rng.normal(0, 0.05, 600)})
+        assert estimator.outliers < 60
+        assert 0.001 < estimator.snapshot().arrays()["usual_variance"] < 0.01
+        assert (estimator.trusted.stderr < 0.2).all()
+
+
 def test_a_reset_lets_go_of_the_kept_rows_too():
     rng = np.random.default_rng(0)
     x, noise = rng.uniform(0, 5, 3000), rng.normal(0, 0.02, 3000)

@@ -9,6 +9,7 @@ from ..native.jit import inline
 from ..native.state import State, call
 from ..tracking.discarding import discard
 from ..verdict.confirmation import SHORTEST, SHOWN, SUSPECT
+from ..verdict.noise import noise_variance
 from .kept import FITTING, leak, try_theta
 from .refit import forget_usual_powers, refit_kept, restart_monitors
 from .search import copy_theta
@@ -125,7 +126,8 @@ def adopt_search(s: State) -> int:
         s.weight, s.innovation[0], s.damping, s.updated = weight, innovation, damping, 1.0
         forget_usual_powers(s)
         copy_theta(s, s.checked_theta, s.best_theta)
-        if not (tracks(s) and s.present_cost == math.inf):
+        was_lost = s.usual_variance[0] > SHOWN * noise_variance(s, 0)
+        if was_lost or not (tracks(s) and s.present_cost == math.inf):
             restart_monitors(s)
             # Once a memory is full, more rows won't narrow θ, and so won't straighten the formula.
             _set_calm(s, CALM_TO_SETTLE * (s.kept_leak * s.offered > 1.0 and not s.undetermined))
@@ -134,5 +136,4 @@ def adopt_search(s: State) -> int:
     else:
         s.misshapen = s.shape_found == MISSES
         _set_calm(s, max(s.epoch + 1.0, CALM_TO_SETTLE * s.misshapen))
-        copy_theta(s, s.checked_theta, s.shown_theta)
     return 0

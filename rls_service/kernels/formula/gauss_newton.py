@@ -14,7 +14,7 @@ from ..dynamic.lags import LARGEST
 from ..native.fields import scratch, settings
 from ..native.jit import inline
 from ..native.state import State, call
-from ..verdict.confirmation import SHORTEST, SHOWN
+from ..verdict.confirmation import SHORTEST, SUSPECT
 from .bending import GLANCE, review_vagueness, spacing_for
 from .checks import allowed_bend, is_quiet, tracks
 from .kept import FITTING, KEPT, choose_slot, leak
@@ -55,14 +55,14 @@ def _is_due(s: State) -> bool:
         longest = max(0.5 * s.worth, SHORTEST) if s.kept_leak else math.inf
         spacing = min((GROWTH - 1.0) * s.checked_at, longest)
         return since >= spacing + 3 * (s.skips > 0) and s.kept_count > least
-    surprised = s.strayed > SHOWN + 2.0 * s.n  # chance gives n·ln 2
+    surprised = s.strayed > SUSPECT + 2.0 * s.n  # chance gives n·ln 2
     if surprised and not s.kept_leak and 16.0 * since > s.checked_at:
         return s.kept_count > s.n
     troubled = s.verdict == MISFIT or s.findings == TOO_NOISY or s.out_of_domain + s.misshapen > 0.0
-    spacing = (SETTLED_GROWTH - 1.0) * s.checked_at
+    spacing = ((GROWTH if s.offered < KEPT else SETTLED_GROWTH) - 1.0) * s.checked_at
     if (troubled or is_quiet(s)) and since >= SHORTEST:
         spacing = min(spacing, s.worth * (1 << int(s.fruitless)))
-    return since >= max(spacing, SHORTEST) and s.kept_count > s.n
+    return since >= max(spacing, 0.5 * SHORTEST) and s.kept_count > s.n
 
 
 @inline
@@ -92,7 +92,7 @@ def _drop_outdated_rows(s: State) -> None:
     if s.changes > s.kept_changes and s.settled:
         s.kept_changes, outdated = s.changes, leak(s) > 0.0
     if s.resets > s.kept_resets:
-        s.kept_resets, outdated = s.resets, True
+        s.kept_resets, outdated = s.resets, s.trusted_samples > 0.0 or not s.take_jump
     if outdated:
         s.offered = s.kept_count = s.checked_at = 0.0
     if s.settled and not s.offered:

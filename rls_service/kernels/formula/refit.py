@@ -8,6 +8,7 @@ from ..core.update import LARGEST_VARIANCE, leverage, project
 from ..native.jit import inline
 from ..native.state import State, call
 from ..tracking.discarding import discard
+from ..tracking.outliers import set_suspicion
 from ..tracking.resets import load_prior
 from ..verdict.noise import noise_variance
 from .kept import WEIGHT, freshness, try_theta
@@ -58,7 +59,10 @@ def restart_monitors(s: State) -> None:
     if s.reviews and s.freedom and not s.noise_is_known:
         s.usual_variance[0] = s.calm_variance[0] = noise_variance(s, 0) + TINY
         s.alarm_scale[0] = s.usual_variance[0] ** -0.5
-    s.fresh_errors[0] = s.pending * s.usual_variance[0]
+        set_suspicion(s, 0)
+    variance = noise_variance(s, 0) if s.freedom else s.usual_variance[0]
+    s.fresh_errors[0], s.errors[0] = s.pending * variance, s.span * variance
+    s.error_steps[0] = 2.0 * (s.errors[0] + s.fresh_errors[0])
 
 
 @inline
