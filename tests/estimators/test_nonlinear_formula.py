@@ -68,6 +68,7 @@ def test_it_is_the_batch_fit_to_within_its_standard_error(name, rows):
         ("poor start", 1.0),
         ("poor start", 0.995),
         ("rest", 0.99),
+        ("rest", "auto"),
         ("start at rest", 1.0),
         ("start at rest", 0.99),
     ],
@@ -144,6 +145,11 @@ def test_a_wild_start_leaves_no_trace_in_the_monitors(forgetting):
         assert estimator.outliers < 60
         assert 0.001 < estimator.snapshot().arrays()["usual_variance"] < 0.01
         assert (estimator.trusted.stderr < 0.2).all()
+
+
+@pytest.mark.parametrize("seed", [5, 7])
+def test_a_rest_moves_no_wave_to_its_alias(seed):
+    assert not live("wave", "rest", "auto", seed).lost
 
 
 def test_a_reset_lets_go_of_the_kept_rows_too():

@@ -42,6 +42,7 @@ def refit_kept(s: State) -> None:
             s.worth, s.weight_squares = s.worth + fresh, s.weight_squares + fresh * fresh
             s.residual_squares[0] += s.weight * s.innovation[0] * s.innovation[0] * s.damping
     s.growth, s.weight_sum = growth, s.worth
+    copy_theta(s, s.anchor, s.theta)  # or the guard would pull a quiet parameter back
     s.freedom = max(s.worth - (s.n - s.undetermined) * (not s.has_prior), 0.0)
 
 
@@ -53,7 +54,7 @@ def restart_monitors(s: State) -> None:
     s.aftermath = s.burst[0] = s.shift_up[0] = s.shift_down[0] = 0.0
     s.idle = -1.0 if s.reviews else 0.0
     for j in range(s.n):
-        s.anchor[0, j] = s.last_theta[0, j] = s.theta[0, j]
+        s.last_theta[0, j] = s.theta[0, j]
         s.fast_ratio[0, j] = s.slow_ratio[0, j] = 1.0
         s.level[j] = s.level[j] if s.reviews else math.inf
     if s.reviews and s.freedom and not s.noise_is_known:

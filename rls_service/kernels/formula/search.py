@@ -135,8 +135,11 @@ def _accept_trial(s: State) -> None:
         s.search_scales[j] = max(s.search_scales[j] if s.search_steps else 0.0, s.trial_normal[j, j])
         for i in range(s.n + 1):
             s.search_normal[i, j] = s.trial_normal[i, j]
-    # Of equal fits, such as those with a square's sign or two terms swapped, `theta0`'s is the one meant.
-    margin = 0.0 if s.starts_done == 0.0 else EQUAL if s.starts_done == 1.0 else -EQUAL
+    # Of equal fits, such as those with a square's sign or two terms swapped, `theta0`'s is the one meant,
+    # until another has been trusted.
+    margin = (
+        0.0 if s.starts_done == 0.0 else EQUAL if s.starts_done == 1.0 and not s.trusted_samples else -EQUAL
+    )
     if s.trial_cost < s.best_cost * (1.0 + margin):
         copy_theta(s, s.best_theta, s.trial)
         s.best_cost = s.trial_cost
