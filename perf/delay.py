@@ -1,8 +1,9 @@
 """How soon and how surely nk="auto" finds a delay and follows it, and what that costs.
 
-python -m perf.delay [changes] [steady] [records] [cost]
+python -m perf.delay [changes] [memories] [steady] [records] [cost]
 """
 
+import itertools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,6 +18,7 @@ from rls_service import ARX, FIR
 from .timing import show
 
 RUNS = 40
+SHORT_MEMORIES = (100, 50)  # samples
 READ_EVERY = 4  # samples
 HOLDS = {"prbs": (1, 2), "slow prbs": (5, 6), "steps": (30, 90), "rare steps": (120, 220)}  # samples
 
@@ -114,10 +116,10 @@ class Change(NamedTuple):
     switches: int
 
 
-def change(plant: Plant, before: int, after: int, seed: int, at: int = 1500) -> Change:
+def change(plant: Plant, before: int, after: int, seed: int, at: int = 1500, **options) -> Change:
     u, y = plant.record(np.repeat([before, after], at), seed)
     shown = at + int(np.argmax(np.abs(np.diff(u[at - 1 :])) > 0.2)) + min(before, after)
-    nk, ok = trace(plant.estimator(), u, y)
+    nk, ok = trace(plant.estimator(**options), u, y)
     wrong, first = ~plant.is_right(nk, after), at // READ_EVERY
     followed = READ_EVERY * (np.flatnonzero(wrong)[-1] + 2) - at
     misleading = READ_EVERY * (wrong & ok)[shown // READ_EVERY :].sum()
@@ -135,6 +137,17 @@ def _changes() -> Iterator[list]:
         )
         both = np.r_[up, down]
         yield [name, _spread(up[:, 0]), _spread(down[:, 0]), _spread(both[:, 1]), int(both[:, 2].max())]
+
+
+def _memories() -> Iterator[list]:
+    for name, plant in PLANTS.items():
+        cells = []
+        for memory in SHORT_MEMORIES:
+            cases = itertools.product(((3, 9), (9, 3)), range(RUNS))
+            found = [change(plant, *ends, seed, forgetting=1 - 1 / memory) for ends, seed in cases]
+            followed = np.array([each.followed for each in found])
+            cells += [_spread(followed), f"{np.mean(followed <= 3 * memory):.0%}"]
+        yield [name, *cells]
 
 
 def _steady() -> Iterator[list]:
@@ -200,6 +213,11 @@ if __name__ == "__main__":
                 "Samples after a change, median / worst",
                 ["plant", "3 to 9", "9 to 3", "ok on the old delay", "most switches"],
                 _changes,
+            ),
+            "memories": (
+                "Samples after a change, median / worst, and the runs within three memories",
+                ["plant", "λ = 0.99", "within 300", "λ = 0.98", "within 150"],
+                _memories,
             ),
             "steady": (
                 "A delay of 6 for 10,000 samples",

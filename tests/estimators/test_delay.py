@@ -41,6 +41,17 @@ def test_a_change_is_followed_within_three_memories(name, ends):
         assert found.switches <= 2
 
 
+@pytest.mark.parametrize("name", ["PRBS", "steps", "PI loop", "two lags, ARX(2, 2)", "FIR(15)"])
+def test_so_it_is_with_a_short_memory(name):
+    for seed in range(4):
+        assert change(PLANTS[name], 3, 9, seed, forgetting=0.98).followed <= 3 * 50
+
+
+def test_a_neighbour_that_was_guessed_first_soon_gives_way():
+    hardest = PLANTS["PI loop, disturbance 0.2, load steps 1"]
+    assert change(hardest, 9, 3, seed=27).followed <= 3 * MEMORY
+
+
 @pytest.mark.parametrize("ends", [(3, 4), (4, 3), (1, 30)])
 def test_so_is_the_least_change_and_the_largest(ends):
     assert change(FAST, *ends, 0).followed <= 3 * MEMORY
@@ -104,6 +115,19 @@ def test_a_steady_delay_stays_put(plant):
         assert len(set(nk[len(nk) // 3 :])) == 1
         assert plant.is_right(nk[-1], 6)
         assert (abs(nk[ok] - 6) <= 1).all()
+
+
+def test_a_few_steps_of_a_coarse_sensor_choose_no_delay():
+    rng, members = np.random.default_rng(0), 20
+    u = np.stack([rng.uniform(-1, 1, 200).repeat(rng.integers(20, 100, 200))[:4000] for _ in range(members)])
+    y = np.c_[lag(u, 4, 0.88)[:, :2000], lag(u, 12, 0.88)[:, 2000:]]
+    bank, found = Bank(FAST.estimator(), members), []
+    for rows in np.split(np.arange(4000), 250):
+        bank.run(u.T[rows], (4 * y.T[rows]).round() / 4)
+        found.append(bank.nk)
+        assert {*bank.nk[np.equal(bank.status, "ok")]} <= {3, 4, 5, 11, 12, 13}
+    assert np.count_nonzero(np.diff(found, axis=0)) <= 3 * members
+    assert (found[-1] == 12).all()
 
 
 @pytest.mark.parametrize("orders", [(1, 1), (0, 12)])

@@ -5,10 +5,13 @@ import numpy as np
 from ...kernels.dynamic import delay_fits, delay_history, delay_scores, delay_search
 from ...kernels.native.layout import Layout
 from ...kernels.native.recipe import Phase, Recipe
+from ...kernels.verdict.review import period
 from ...spec.dynamic import DynamicSpec
 from .costs import Costs
 
 _MEMORIES = 3  # in the longest window
+_SEARCHES = 18  # the fewest in those memories, so that little of them goes in waiting for the next
+_SHORTEST_PERIOD = 8  # bounds the cost
 _FEWEST_ROWS, _MOST_ROWS = 256, 1024
 
 
@@ -23,10 +26,26 @@ def _oldest_lag(spec: DynamicSpec) -> int:
     return max(spec.longest_delay + max(structure.nb), structure.na) + 1
 
 
-def _longest_window(spec: DynamicSpec) -> int:
+def _rows_to_follow(spec: DynamicSpec) -> int:
+    """The samples within which a change is to be followed."""
     fades = spec.forgetting != "auto" and spec.forgetting < 1
-    wanted = round(_MEMORIES / (1 - float(spec.forgetting))) if fades else _MOST_ROWS
-    return min(max(wanted, _FEWEST_ROWS, 4 * _oldest_lag(spec), 16 * spec.parameters), _MOST_ROWS)
+    return round(_MEMORIES / (1 - float(spec.forgetting))) if fades else _MOST_ROWS
+
+
+def _longest_window(spec: DynamicSpec) -> int:
+    return min(
+        max(_rows_to_follow(spec), _FEWEST_ROWS, 4 * _oldest_lag(spec), 16 * spec.parameters), _MOST_ROWS
+    )
+
+
+def _search_period(spec: DynamicSpec) -> int:
+    return min(period(spec.parameters), max(_rows_to_follow(spec) // _SEARCHES, _SHORTEST_PERIOD))
+
+
+def _shortest_window(spec: DynamicSpec, fit_size: int) -> int:
+    """A change shows once it nearly fills a window, so a short memory needs a short one."""
+    wanted = min(4 * period(spec.parameters), 8 * _search_period(spec))
+    return max(wanted, 3 * fit_size + int(delay_scores.SPARE_ROWS))
 
 
 def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
@@ -35,6 +54,8 @@ def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
     recipe.settings |= {
         "finds_delay": True,
         "output_order": structure.na,
+        "search_every": _search_period(spec),
+        "shortest_window": _shortest_window(spec, size),
         "history_rows": rows,
         "history_reach": reach,
         "history_slack": delay_history.SLACK,
@@ -71,6 +92,6 @@ def with_search(costs: Costs, layout: Layout, count: int) -> Costs:
     tuning_row = 9 * (15e-9 + 0.15e-9 * work * size)
     solving = sizes["delay_candidates"] * (60e-9 + 0.15e-9 * size**3)
     searches = count * sizes["inputs"]
-    usual = 16 * scoring_row + 3 * tuning_row + solving / sizes["review_every"]
+    usual = (sizes["review_every"] * (16 * scoring_row + 3 * tuning_row) + solving) / sizes["search_every"]
     slowest = sizes["history_rows"] * (6 * scoring_row + 4 * tuning_row) + 6 * solving
     return costs._replace(row=costs.row + searches * usual, sample=costs.sample + searches * slowest)

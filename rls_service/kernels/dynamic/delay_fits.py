@@ -40,6 +40,7 @@ FIELDS = (
     scratch("searched_input"),
     scratch("searched_rows"),
     scratch("summed_rows"),
+    scratch("output_changes"),  # those of them in which y differs from the row before
     scratch("log_determinant"),
     scratch("noise_gain"),  # in −2·log likelihood, of the best noise model over the one that was in use
 )
@@ -121,11 +122,13 @@ def sum_window(s: State, first: int, count: int) -> int:
         for column in range(shared + lags):
             s.window_sums[j, column] = 0.0
     slot, depth, scales, s.summed_rows, s.log_determinant = 0, 0, 1.0, 0.0, 0.0
+    s.output_changes = 0.0
     for row in range(top + int(s.searched_rows) - 1, top - 1, -1):
         weight = _row_weight(s, row)
         if not weight > 0.0:
             depth = 0
             continue
+        s.output_changes += s.past_signals[0, row] != s.past_signals[0, row + 1]
         slot = slot + 1 if slot + 1 < s.noise_size else 0
         scale = _extend_factor(s, slot, depth)
         _load_columns(s, slot, row, first, lags, scale * math.sqrt(weight))

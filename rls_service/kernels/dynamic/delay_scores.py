@@ -11,6 +11,8 @@ from .lags import present_delay
 
 FALSE_ALARM = 1e-4  # bounds the chance that noise lets any wrong delay beat the right one in a search
 SPARE_ROWS = 16.0  # beyond two for each parameter, so that a window measures the noise
+FEWEST_CHANGES = 4.0  # of y: more than a gain, a pole and a delay can match exactly
+ROWS_A_CHANGE = 4.0  # see `_freedom`
 FINE_ROWS = 256.0  # tell neighbouring delays apart: fewer may hold a single move, or only its start
 WORTH_A_LAG = 10.8  # the gain in −2·log likelihood that one in a thousand needless lags of B gives
 SHARP = 100.0  # and that of a coefficient which is known to a tenth
@@ -42,6 +44,21 @@ def clear_scores(s: State) -> None:
         s.winning_shape[j] = s.noise_shape[j]
 
 
+@inline
+def _freedom(s: State) -> float:
+    """The rows that count as evidence, or 0 if they are too few.
+
+    A coarse sensor repeats its reading, and its error with it, so a few changes of y can fit a wrong delay
+    exactly. They may cast doubt on a delay, but not choose one.
+    """
+    freedom = s.summed_rows - s.fit_size
+    if freedom < s.fit_size + SPARE_ROWS:
+        return 0.0
+    if s.delay_settled[int(s.searched_input)]:
+        return freedom
+    return min(freedom, ROWS_A_CHANGE * s.output_changes) if s.output_changes >= FEWEST_CHANGES else 0.0
+
+
 def score_delays(s: State) -> int:
     """Score the delays under the present noise model. Each keeps its best score of this search.
 
@@ -49,9 +66,9 @@ def score_delays(s: State) -> int:
     as well with leading zeros. Those are dead time, so the best delay is the one that needs the fewest lags.
     """
     call(s.sum_window, s, s.one, s.delay_candidates)
-    if s.summed_rows < 2.0 * s.fit_size + SPARE_ROWS:
+    freedom, best = _freedom(s), present_delay(s, int(s.searched_input))
+    if not freedom:
         return 0
-    freedom, best = s.summed_rows - s.fit_size, present_delay(s, int(s.searched_input))
     toll, spread = math.exp(WORTH_A_LAG / freedom), s.log_determinant / s.summed_rows
     record = s.lean_scores[_leanest(s, best) - 1]
     for candidate in range(s.delay_candidates):
@@ -121,6 +138,13 @@ def lies_between(s: State, present: int, best: int) -> bool:
         return best < present and small and s.verdict == OK
     inside = 1 <= beyond <= s.delay_candidates
     return inside and _lead(s, best, present) < CLEARLY_NEARER * _lead(s, best, beyond)
+
+
+@inline
+def is_likelier(s: State, present: int, best: int) -> bool:
+    """Whether `best` is a neighbour that makes the better guess while neither is settled."""
+    adjacent = abs(best - present) == 1 and not lies_between(s, present, best)
+    return adjacent and _lead(s, best, present) > LIKELIER
 
 
 @inline

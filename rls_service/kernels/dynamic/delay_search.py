@@ -23,6 +23,7 @@ from .delay_scores import (
     adopt_winning_noise,
     clear_scores,
     is_beaten,
+    is_likelier,
     is_near,
     stands_out,
     strongest_rival,
@@ -30,9 +31,7 @@ from .delay_scores import (
 from .lags import gather, present_delay
 from .ring import lagged, rewrite
 
-SHORTEST_WINDOW = 4  # periods between searches
-
-settings("refit_history", "search_input", "weigh_delays")
+settings("refit_history", "search_input", "weigh_delays", "search_every", "shortest_window")
 
 FIELDS = (
     learned("found_delays", "inputs", start=1.0, limits=(1.0, "delay_candidates"), only_if="finds_delay"),
@@ -78,7 +77,7 @@ def _is_challenged(s: State, i: int, best: int) -> bool:
     """Whether the scores call for any step. A settled delay's neighbours are heard only in a long window."""
     present = present_delay(s, i)
     if not s.delay_settled[i]:
-        return is_beaten(s, present, best) or stands_out(s, best)
+        return is_beaten(s, present, best) or stands_out(s, best) or is_likelier(s, present, best)
     heard = s.searched_rows >= min(s.relevant_rows, FINE_ROWS) or not is_near(s, present, best)
     return heard and is_beaten(s, present, best)
 
@@ -127,14 +126,18 @@ def search_input(s: State, i: int) -> int:
 
 
 def follow_delays(s: State) -> int:
-    """Windows double in length and are searched half as often, so each length costs a sample the same."""
+    """Windows double in length and are searched half as often, so each length costs a sample the same.
+
+    While the samples that are to settle a delay come in, every search takes them all.
+    """
     if not add_to_history(s):
         return 0
     s.search_clock += 1.0
-    searches, due = int(s.search_clock) // s.review_every, int(s.search_clock) % s.review_every == 0
+    searches, due = int(s.search_clock) // s.search_every, int(s.search_clock) % s.search_every == 0
     for i in range(s.inputs if due else 0):
-        rows = min(SHORTEST_WINDOW * s.review_every * (searches & -searches), s.history_rows)
-        s.searched_rows = min(rows, s.relevant_rows)
+        rows = min(s.shortest_window * (searches & -searches), s.history_rows)
+        gathering = not s.delay_settled[i] and s.relevant_rows < s.history_rows
+        s.searched_rows = s.relevant_rows if gathering else min(rows, s.relevant_rows)
         call(s.search_input, s, i)
     return 0
 
