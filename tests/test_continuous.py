@@ -47,6 +47,14 @@ def test_rounding_adds_no_zeros_in_any_units(gain):
     assert_allclose(scaled.to_continuous().to_scipy().num, [gain], rtol=1e-8)
 
 
+@pytest.mark.parametrize(("gain", "interval"), [(1e-15, 1.0), (1.0, 1e16)])
+def test_scipy_keeps_the_zeros_in_small_units_and_of_slow_plants(gain, interval):
+    model = sampled(*PLANTS["inverse response"], 1.0)
+    scaled = Model(model.A, gain * model.B, sample_time=interval)
+    assert_allclose(np.roots(scaled.to_continuous().to_scipy().num), [2 / interval])
+    assert_allclose(np.roots(scaled.to_scipy().num), model.zeros)
+
+
 def test_python_control_gets_a_continuous_system():
     pytest.importorskip("control")
     found = sampled(*PLANTS["resonance"], 0.1).to_continuous().to_control()

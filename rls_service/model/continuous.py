@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from rls_service.model.systems import System, control_system
+from rls_service.model.systems import System, control_system, scipy_system
 
 _AT_ORIGIN = 1e-12
 _ON_AXIS = 1e-3  # radians: rounding splits a pole of multiplicity m by about 10^(−16/m)
@@ -28,9 +28,7 @@ class ContinuousModel:
 
     def to_scipy(self) -> Any:
         """The same as a `scipy.signal.lti`."""
-        from scipy.signal import lti
-
-        return lti(*(part.copy() for part in self._system))
+        return scipy_system(self._system, 0)
 
     def __repr__(self) -> str:
         return (

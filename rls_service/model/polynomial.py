@@ -16,7 +16,7 @@ from rls_service.arrays import numbers
 from rls_service.checks import positive, whole_number
 from rls_service.model.continuous import ContinuousModel, split_delay, undo_hold
 from rls_service.model.difference_equation import DifferenceEquation, Factor, Product, divide
-from rls_service.model.systems import System, control_system
+from rls_service.model.systems import System, control_system, scipy_system
 
 FORMAT = 1
 _ARRAYS = ("A", "B", "C", "D", "F", "offset")
@@ -215,9 +215,7 @@ class Model:
 
     def to_scipy(self) -> Any:
         """A `scipy.signal.dlti` from u to y: a transfer function, or state space for several channels."""
-        from scipy.signal import dlti
-
-        return dlti(*self._system(), dt=self.sample_time or True)
+        return scipy_system(self._system(), self.sample_time or True)
 
     def to_continuous(self) -> ContinuousModel:
         """The plant from u to y that gives this model behind a zero-order hold, and its dead time."""

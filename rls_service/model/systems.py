@@ -1,5 +1,6 @@
-"""Handing a linear system to python-control."""
+"""Handing a linear system to python-control or scipy."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,3 +15,17 @@ def control_system(system: System, interval: float | bool) -> Any:
     except ImportError as error:
         raise ImportError("to_control needs python-control: pip install 'rls-service[control]'") from error
     return (control.tf if len(system) == 2 else control.ss)(*system, interval)
+
+
+def scipy_system(system: System, interval: float | bool) -> Any:
+    """`interval` is as for `control_system`."""
+    from scipy.signal import dlti, lti
+
+    kind = partial(dlti, dt=interval) if interval else lti
+    if len(system) != 2:
+        return kind(*(part.copy() for part in system))
+    # Its constructor drops a numerator's leading terms below 1e-14, which small units or slow poles give.
+    numerator, denominator = system
+    function = kind([1.0], denominator)
+    function.num = numerator / denominator[0]
+    return function
