@@ -110,6 +110,12 @@ def test_only_what_depends_on_an_undetermined_direction_has_an_infinite_error():
     assert_allclose(errors, [reference.stderr[0], np.inf, reference.stderr[1], np.inf, NAN])
 
 
+def test_a_product_of_undetermined_parameters_is_not_known_for_being_flat():
+    estimator, (phi, y) = RLS(3, names=["a", "b", "c"], derived={"ab": "a*b", "aa": "a^2"}), axis_data(200)
+    estimator.run(phi[:, [0]] * [0, 0, 1], y)
+    assert list(estimator.derived.values()) == [(0, np.inf)] * 2
+
+
 @pytest.mark.parametrize("count", [3, 11])
 def test_each_member_of_a_bank_equals_an_estimator(count):
     single, (phi, y) = RLS(2, **AXIS), axis_data(300, count)

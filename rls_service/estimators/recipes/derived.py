@@ -96,7 +96,7 @@ def _mark_undetermined(method: "Method", memory: Memory, found: Array) -> None:
     for (value, stderr), slopes in zip(found, method.quantities.slopes, strict=True):
         direction = np.zeros(theta.shape)
         for position, slope in zip(slopes, evaluate(slopes.values(), known), strict=True):
-            direction[position] = slope
+            direction[position] = np.where(slope == 0, 1.0, slope)  # a·b is flat at an unknown (0, 0)
         direction = np.where(unknown, direction.transpose(1, 2, 0), 0.0)
         if method.layout.settings["mixing_rows"]:  # its directions are not those of U
             reaches = direction.any(axis=-1)
