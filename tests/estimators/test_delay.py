@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.signal import lfilter
+from scipy.signal import cont2discrete, lfilter
 
 from perf.delay import PLANTS, Plant, change, real_records, trace
 from rls_service import ARX, FIR, RLS, Bank
@@ -128,6 +128,19 @@ def test_a_few_steps_of_a_coarse_sensor_choose_no_delay():
         assert {*bank.nk[np.equal(bank.status, "ok")]} <= {3, 4, 5, 11, 12, 13}
     assert np.count_nonzero(np.diff(found, axis=0)) <= 3 * members
     assert (found[-1] == 12).all()
+
+
+def test_an_inverse_response_is_not_taken_for_dead_time():
+    rng, members = np.random.default_rng(1), 100
+    u = np.stack([rng.uniform(-1, 1, 60).repeat(rng.integers(20, 100, 60))[:1200] for _ in range(members)])
+    (b,), a, _ = cont2discrete(([-8, 2], [40, 14, 1]), 1.0)
+    late = np.c_[np.roll(u, 3, axis=1)[:, :500], np.roll(u, 11, axis=1)[:, 500:]]
+    y = lfilter(b, a, late) + rng.normal(0, 0.02, u.shape)
+    bank = Bank(ARX(2, 2, "auto", offset=True, forgetting=0.98), members)
+    for rows in np.split(np.arange(1200), 150):
+        bank.run(u.T[rows], y.T[rows])
+        assert (bank.nk[np.equal(bank.status, "ok")] <= 13).all()
+    assert (abs(bank.nk - 12) <= 1).all()
 
 
 @pytest.mark.parametrize("orders", [(1, 1), (0, 12)])

@@ -85,7 +85,7 @@ def add_search(recipe: Recipe, spec: DynamicSpec) -> None:
 
 
 def with_search(costs: Costs, layout: Layout, count: int) -> Costs:
-    """The slowest sample tunes the noise four times and scores the delays six, on the longest window."""
+    """The slowest sample tunes the noise four times and scores the delays seven, on the longest window."""
     sizes = layout.settings
     size, work = sizes["fit_size"], sizes["fit_size"] + sizes["noise_size"]
     scoring_row = 30e-9 + 0.15e-9 * work * sizes["sum_columns"]
@@ -93,5 +93,5 @@ def with_search(costs: Costs, layout: Layout, count: int) -> Costs:
     solving = sizes["delay_candidates"] * (60e-9 + 0.15e-9 * size**3)
     searches = count * sizes["inputs"]
     usual = (sizes["review_every"] * (16 * scoring_row + 3 * tuning_row) + solving) / sizes["search_every"]
-    slowest = sizes["history_rows"] * (6 * scoring_row + 4 * tuning_row) + 6 * solving
+    slowest = sizes["history_rows"] * (7 * scoring_row + 4 * tuning_row) + 7 * solving
     return costs._replace(row=costs.row + searches * usual, sample=costs.sample + searches * slowest)

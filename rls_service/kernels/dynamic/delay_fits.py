@@ -18,6 +18,7 @@ from .delay_history import SEARCH
 from .lags import present_delay
 
 LOADS = (1.0, 0.9, 0.6, 0.0)  # c
+SLOW_POLE = 0.85
 DEPENDENT = (
     1e-10  # what sums of squares resolve: a column or an error below this share of its own is rounding
 )
@@ -203,6 +204,17 @@ def shape_noise(s: State, load: float, on_sensor: bool) -> None:
     for j in range(s.noise_size):
         pole = s.best_poles[j] if on_sensor and j else 0.0 + (j == 0)
         s.noise_shape[j], before = pole - load * before, pole
+
+
+@inline
+def shape_slow_noise(s: State) -> None:
+    """Sensor noise on a plant of two slow lags, which is as far from plain least squares as is usual."""
+    for j in range(s.noise_size):
+        s.best_poles[j] = j == 0
+    for _ in range(min(s.output_order, 2)):
+        for j in range(s.output_order, 0, -1):
+            s.best_poles[j] -= SLOW_POLE * s.best_poles[j - 1]
+    shape_noise(s, 1.0, True)
 
 
 def tune_noise(s: State, delay: int) -> int:

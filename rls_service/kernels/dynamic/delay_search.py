@@ -16,7 +16,7 @@ from ..verdict.changes import note_change
 from ..verdict.confirmation import upset_verdict
 from ..verdict.delay import clear_delay_test
 from ..verdict.trusted import TRUSTED
-from .delay_fits import shape_noise
+from .delay_fits import shape_noise, shape_slow_noise
 from .delay_history import SEARCH, add_to_history
 from .delay_scores import (
     FINE_ROWS,
@@ -91,6 +91,9 @@ def weigh_delays(s: State, best: int) -> int:
     call(s.hear_delay, s, first)
     shape_noise(s, 1.0, False)  # plain least squares
     best = call(s.score_delays, s)
+    if s.output_order > 1:  # a fit at too long a delay can lose a pole, and so never suggest this model
+        shape_slow_noise(s)
+        best = call(s.score_delays, s)
     if best != first:
         adopt_winning_noise(s)
         best = call(s.hear_delay, s, best)
