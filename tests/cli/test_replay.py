@@ -53,14 +53,14 @@ def test_an_existing_estimator_takes_its_columns_by_name(replay, client):
 
 
 def test_nk_auto_finds_the_delay_and_goes_on_in_the_next_file(replay, client):
-    options = "--u u --y y --na 1 --nb 1 --nk auto --intercept --forgetting 0.995 --set sample_time=2".split()
+    options = "--u u --y y --na 1 --nb 1 --nk auto --intercept --forgetting 0.995 --set sample_time=2"
     for delay in (4, 11):
         u, y = Plant().record(np.full(1000, delay), seed=delay)
-        result = replay({"u": u, "y": y}, *options, "--set", "max_delay=12")
+        result = replay({"u": u, "y": y}, *options.split(), "--set", "max_delay=12")
         assert (result["status"], client.get("p").nk) == ("ok", delay)
         assert result["derived"]["dead_time"] == [2 * (delay - 1), 0]
         assert result["derived"]["time_constant"][0] == pytest.approx(20, rel=0.05)
-    assert "only arx and fir" in replay({"u": u, "y": y}, *options, "--nc", "1", status=1)
+    assert "only arx and fir" in replay({"u": u, "y": y}, *options.split(), "--nc", "1", status=1)
 
 
 def test_lags_span_neither_a_missing_row_nor_two_files(replay):
