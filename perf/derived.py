@@ -10,7 +10,7 @@ import numpy as np
 from scipy.signal import cont2discrete, lfilter
 from scipy.stats import t as student
 
-from rls_service import ARX, RLS, Bank
+from rls_service import ARX, FIR, RLS, Bank
 from rls_service.estimators import build
 from rls_service.spec import parse_spec
 
@@ -70,6 +70,16 @@ def of_regression(colour: float, forgetting: float, runs: int = RUNS) -> Coverag
     return _covered(bank, {"ratio": 0.75, "total": 7, "size": 5})
 
 
+def fir_under_drift(forgetting: float, runs: int = RUNS) -> tuple[Any, dict[str, float]]:
+    """The bank and the truth. Slow noise moves the sum of B far more than it does any one coefficient."""
+    rng, response = np.random.default_rng(0), 0.5 ** np.arange(8)
+    u = rng.choice([-1.0, 1.0], (ROWS // HOLD, runs)).repeat(HOLD, axis=0)
+    drift = lfilter([0.03], [1, -0.95], rng.normal(size=u.shape), axis=0)
+    bank = Bank(FIR(len(response), forgetting=forgetting), runs)
+    bank.run(u, lfilter(np.r_[0, response], 1, u, axis=0) + drift)
+    return bank, {"gain": response.sum()}
+
+
 def _range(found: list[Coverage]) -> str:
     shares, absent = zip(*(pair for each in found for pair in each.values()), strict=True)
     return f"{min(shares):.1f} to {max(shares):.1f}" + f" (up to {max(absent):.1f} NaN)" * any(absent)
@@ -78,6 +88,7 @@ def _range(found: list[Coverage]) -> str:
 def coverage_rows() -> Iterator[list[str]]:
     for name, colour in (("regression", 0.0), ("regression, coloured noise", 0.7)):
         yield [name, *(_range([of_regression(colour, each)]) for each in MEMORIES)]
+    yield ["FIR, coloured noise", *(_range([_covered(*fir_under_drift(each))]) for each in MEMORIES)]
     for method in METHODS:
         yield [method, *(_range([of_dynamic(method, plant, each) for plant in PLANTS]) for each in MEMORIES)]
 

@@ -306,3 +306,32 @@ def test_the_configuration_that_a_fit_writes_has_them():
 def test_a_mistake_is_named(derived, message):
     with pytest.raises((ValueError, TypeError), match=message):
         parse_spec({"model": "arx", "na": 1, "nb": 1, "derived": derived})
+
+
+def assert_error_is_the_spread(quantity, truth):
+    value, stderr = quantity
+    assert 0.75 < np.nanmedian(stderr) / np.sqrt(np.nanmean((value - truth) ** 2)) < 1.4
+
+
+@pytest.mark.parametrize("forgetting", measured.MEMORIES)
+def test_slow_noise_widens_a_gain_that_no_coefficient_shows(forgetting):
+    bank, truth = measured.fir_under_drift(forgetting, runs=100)
+    for each in (bank, bank.trusted, copy.deepcopy(bank).trusted):
+        assert_error_is_the_spread(each.derived["gain"], truth["gain"])
+
+
+def test_so_it_does_a_sum_of_twins_for_each_member_and_output():
+    rng, shape = np.random.default_rng(0), (2000, 100)
+    common, drift = lfilter([0.3], [1, -0.95], rng.normal(size=(2, *shape)), axis=1)
+    apart, white = rng.normal(0, 0.1, (2, *shape))
+    phi = np.stack([common + apart, common - apart], axis=-1)
+    y = np.stack([phi @ [1, 2] + white, phi @ [1, 2] + 0.1 * drift], axis=-1)
+    single = RLS(2, outputs=2, derived={"sum": "theta1 + theta2", "first": "theta1"})
+    bank = Bank(single, shape[1])
+    bank.run(phi, y)
+    single.run(phi[:, 13], y[:, 13])
+    for output in range(2):
+        assert_error_is_the_spread([each[:, output] for each in bank.derived["sum"]], 3)
+    assert_allclose(bank.derived["first"].stderr, bank.stderr[..., 0])
+    assert_same(single.derived, bank.derived, 13)
+    assert_same(single.trusted.derived, bank.trusted.derived, 13)

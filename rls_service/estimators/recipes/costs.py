@@ -35,4 +35,8 @@ def costs_of(spec: Spec, layout: Layout) -> Costs:
     # Finding which of them are undetermined takes longer than their errors do.
     description = estimate + 2e-6 + 30e-9 * n * values + 10e-9 * layout.state_size + 10 * deriving
     estimate += deriving * replies_derive(spec)
-    return Costs(count * row, count * (row + 1e-6 + passes + refit), count * estimate, count * description)
+    # Under coloured noise, each review derives the quantities too.
+    review = deriving * ("measure_quantities" in layout.recipe.called)
+    row += review / layout.settings["review_every"]
+    sample = row + 1e-6 + passes + refit + review
+    return Costs(count * row, count * sample, count * estimate, count * description)

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Array
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Recipe
-from ...kernels.verdict import derived, trusted
+from ...kernels.verdict import derived, quantity_steps, trusted
 from ...language.expression import evaluate, parameter
 from ...packing import plain
 from ...quantities import NO_QUANTITIES, Derived
@@ -48,6 +48,9 @@ def add_quantities(recipe: Recipe, quantities: Quantities) -> None:
     }
     recipe.fields += (*derived.FIELDS, *trusted.COVARIANCE_FIELDS)
     recipe.commands.append(derived.report_quantities)
+    if recipe.factored and any(len(each) > 1 for each in quantities.slopes):
+        recipe.fields += quantity_steps.FIELDS
+        recipe.called["measure_quantities"] = (quantity_steps.measure_quantities,)
 
 
 def _question(method: "Method", count: int, of_trusted: bool) -> Array:

@@ -1,17 +1,18 @@
 """Derived quantities and their standard errors, computed from the tape when they are asked for.
 
 With the gradient g, the variance is gᵀ·C·g. θ's covariance C is S·M·P·Mᵀ·S, where the diagonal S holds the
-noise and its widening, and M is the identity but for the last rows of some methods: their *mixing*.
+noise and its widening, and M is the identity but for the last rows of some methods: their *mixing*. Under
+coloured noise it is at least what quantity_steps.py has measured along g.
 """
 
 import math
 
 from ..formula.tape import prepare_registers, run
-from ..native.fields import constant, scratch, settings, switches
+from ..native.fields import Section, constant, scratch, settings, switches
 from ..native.jit import inline
 from ..native.state import State, call
 from .excitation import find_variances
-from .uncertainty import find_theta_variances, variance_scale
+from .uncertainty import find_theta_variances, usual_scale, variance_scale
 
 settings("quantity_count", "quantity_ends", "slope_count", "quantities_start", "quantities_stop")
 settings("first_theta_register")
@@ -21,7 +22,12 @@ constant("first_slopes", "quantity_ends", integer=True)  # where each quantity's
 constant("slope_registers", "slope_count", integer=True)
 constant("slope_positions", "slope_count", integer=True)
 
+QUANTITY_STEPS = Section("quantity steps", 1)
 FIELDS = (
+    QUANTITY_STEPS.state("quantity_ratio", "outputs", "quantity_count"),  # 0 where it is not measured
+    QUANTITY_STEPS.state(
+        "trusted_quantity_scale", "outputs", "quantity_count"
+    ),  # that times σ², when trusted
     scratch("error_scales", "n"),  # S
     scratch("scaled_slopes", "n"),  # S·g
     scratch("mixed_slopes", "n"),  # Mᵀ·S·g
@@ -52,26 +58,41 @@ def load_delays(s: State, trusted: int) -> int:
 
 
 @inline
-def _load(s: State, output: int, trusted: bool) -> None:
+def _load_scales(s: State, output: int, trusted: bool) -> None:
     for t in range(s.tiles):
         scale = s.tiled.trusted_scales[output, t] if trusted else variance_scale(s, output, t)
         s.tiled.error_scales[t] = scale
     for j in range(s.n):
         is_known = 0.0 <= s.error_scales[j] < math.inf  # not before a sample is left over for the noise
         s.error_scales[j] = math.sqrt(s.error_scales[j]) if is_known else math.nan
-        s.registers[s.first_theta_register + j] = (
-            s.trusted_theta[output, j] if trusted else s.theta[output, j]
-        )
 
 
 @inline
-def _mix_slopes(s: State, quantity: int, trusted: bool) -> None:
+def evaluate(s: State, output: int, trusted: bool) -> None:
+    """Leaves the values and the slopes in their registers."""
+    prepare_registers(s)
+    if s.load_delays:
+        call(s.load_delays, s, 1 if trusted else 0)
+    for j in range(s.n):
+        s.registers[s.first_theta_register + j] = (
+            s.trusted_theta[output, j] if trusted else s.theta[output, j]
+        )
+    run(s, s.quantities_start, s.quantities_stop)
+
+
+@inline
+def count_slopes(s: State, quantity: int) -> int:
+    return s.first_slopes[quantity + 1] - s.first_slopes[quantity]
+
+
+@inline
+def _mix_slopes(s: State, quantity: int, trusted: bool, scaled: bool) -> None:
     unmixed = s.n - s.mixing_rows
     for j in range(s.n):
         s.scaled_slopes[j] = 0.0
     for slope in range(s.first_slopes[quantity], s.first_slopes[quantity + 1]):
         j = s.slope_positions[slope]
-        s.scaled_slopes[j] = s.registers[s.slope_registers[slope]] * s.error_scales[j]
+        s.scaled_slopes[j] = s.registers[s.slope_registers[slope]] * (s.error_scales[j] if scaled else 1.0)
     for j in range(s.n):
         mixed = s.scaled_slopes[j] if j < unmixed else 0.0
         for row in range(s.mixing_rows):
@@ -94,13 +115,26 @@ def _variance(s: State, trusted: bool) -> float:
 
 
 @inline
-def _stderr(s: State, quantity: int, trusted: bool) -> float:
-    if s.first_slopes[quantity] == s.first_slopes[quantity + 1]:
+def unit_variance(s: State, quantity: int, trusted: bool) -> float:
+    """gᵀ·M·P·Mᵀ·g."""
+    _mix_slopes(s, quantity, trusted, False)
+    return _variance(s, trusted)
+
+
+@inline
+def _stderr(s: State, output: int, quantity: int, trusted: bool) -> float:
+    if not count_slopes(s, quantity):
         return 0.0
     if not s.triangle:
         return math.nan
-    _mix_slopes(s, quantity, trusted)
-    return math.sqrt(_variance(s, trusted))
+    _mix_slopes(s, quantity, trusted, True)
+    variance = _variance(s, trusted)
+    scale = s.quantity_ratio[output, quantity] * usual_scale(s, output)
+    scale = s.trusted_quantity_scale[output, quantity] if trusted else scale
+    if scale > 0.0:
+        measured = scale * unit_variance(s, quantity, trusted)
+        variance = measured if measured > variance else variance
+    return math.sqrt(variance)
 
 
 def report_quantities(s: State) -> int:
@@ -115,16 +149,13 @@ def report_quantities(s: State) -> int:
             find_theta_variances(s)
         if s.find_mixing:
             call(s.find_mixing, s)
-    prepare_registers(s)
-    if s.load_delays:
-        call(s.load_delays, s, 1 if trusted else 0)
     for output in range(s.outputs):
-        _load(s, output, trusted)
-        run(s, s.quantities_start, s.quantities_stop)
+        _load_scales(s, output, trusted)
+        evaluate(s, output, trusted)
         for quantity in range(s.quantity_count):
             value = s.registers[s.quantity_registers[quantity]]
             exists = abs(value) < math.inf and not (trusted and s.trusted_samples == 0.0)
             place = 1 + 2 * (output * s.quantity_count + quantity)
             s.given[place] = value if exists else math.nan
-            s.given[place + 1] = _stderr(s, quantity, trusted) if exists else math.nan
+            s.given[place + 1] = _stderr(s, output, quantity, trusted) if exists else math.nan
     return 0

@@ -27,7 +27,7 @@ settings("review_every", "hear_faint_signals", "hold", "let_go", "loosen", "free
 settings("shorten_memory", "restart_if_spoiled")
 settings("test_simulation", "age_simulation", "review_inputs", "follow_offset", only_if="simulates")
 settings("hear_refutation", "find_unvaried_inputs", only_if="simulates")
-switches("own_review")
+switches("own_review", "measure_quantities")
 
 REVIEW = Section("review", 1)
 FIELDS = (
@@ -143,6 +143,8 @@ def review_verdict(s: State) -> int:
     follow_rhythm(s, (s.longest_quiet >= s.patience) & (s.verdict > OK))
     if s.triangle:
         measure_steps(s)
+        if s.measure_quantities:
+            for_each(s, s.pending > 0.0, s.measure_quantities)
     trust(s, was_ok)
     _respond(s, was_ok)
 

@@ -39,6 +39,8 @@ FIELDS = (
     UNCERTAINTY.state("slow_ratio", "outputs", "n", start=1.0),
     UNCERTAINTY.state("wander", "outputs", "n"),  # θ less its recent mean, in the steps of one usual sample
     scratch("theta_variance", "n"),  # `variance`, for the θ that users see
+    # What `follow_step` needs of the present review.
+    *map(scratch, ("calm_look", "look_rate", "slow_length", "fast_share", "slow_share")),
 )
 
 
@@ -81,30 +83,42 @@ def _count_look(s: State, calm: Value) -> Value:
 
 
 @inline
+def follow_step(
+    s: State, step: Value, usual: Value, renewed: Value, wander: Value, fast: Value, slow: Value
+) -> tuple[Value, Value, Value]:
+    """The next `wander` and ratios along one direction.
+
+    `usual` is the squared step of one usual sample, and `renewed` is how many of those the review brought.
+    """
+    length, share = s.slow_length, renewed / s.pending
+    wander = wander * (1.0 - s.pending / length) + step / square_root(usual * most(0.5 * share, 1.0))
+    now_fast = least(step * step / (usual * renewed * s.fast_share + TINY), CLIP * most(fast, 1.0))
+    now_slow = least(wander * wander / s.slow_share, CLIP * most(slow, 4.0))
+    # Each review counts by the information that it brought.
+    fast += least(s.look_rate * least(share, 0.5 * CLIP), 1.0) * (now_fast - fast)
+    slow += s.look_rate * least(4.0 * share, 1.0) * (now_slow - slow)
+    return wander * s.calm_look + TINY, fast, slow
+
+
+@inline
 def measure_steps(s: State) -> None:
     v = s.tiled
-    calm = where(((s.changing == 0.0) | (s.verdict == OK)) & (s.last_samples > 0.0), 1.0, 0.0)
-    pace, length = _count_look(s, calm), _slow_length(s)
-    rate = pace * where(s.looks > FEWEST_LOOKS, 1.0, 0.25)
-    fast_share, slow_share = _shares(s, length)
-    slow_share *= length / (2.0 - s.pending / length)
+    s.calm_look = where(((s.changing == 0.0) | (s.verdict == OK)) & (s.last_samples > 0.0), 1.0, 0.0)
+    pace, length = _count_look(s, s.calm_look), _slow_length(s)
+    s.look_rate, s.slow_length = pace * where(s.looks > FEWEST_LOOKS, 1.0, 0.25), length
+    s.fast_share, slow_share = _shares(s, length)
+    s.slow_share = slow_share * (length / (2.0 - s.pending / length))
     for output in range(s.outputs):
         noise = noise_variance(s, output) + s.floor[output]
         levered = s.levered_errors[output] * s.span / (s.leverages * s.errors[output] + TINY)
         s.unevenness[output] += pace * (least(levered, CLIP) - s.unevenness[output])
         for t in range(s.tiles):
-            renewed = s.worth * v.fresh_reach[t] / (v.variance[t] + TINY)  # usual samples' worth that is new
-            usual = noise * v.theta_variance[t] / s.worth + TINY  # the squared step of one
-            step, share = v.theta[output, t] - v.last_theta[output, t], renewed / s.pending
-            wander = v.wander[output, t] * (1.0 - s.pending / length)
-            wander += step / square_root(usual * most(0.5 * share, 1.0))
-            v.wander[output, t] = wander * calm + TINY
-            fast, slow = v.fast_ratio[output, t], v.slow_ratio[output, t]
-            now_fast = least(step * step / (usual * renewed * fast_share + TINY), CLIP * most(fast, 1.0))
-            now_slow = least(wander * wander / slow_share, CLIP * most(slow, 4.0))
-            # Each review counts by the information that it brought.
-            v.fast_ratio[output, t] += least(rate * least(share, 0.5 * CLIP), 1.0) * (now_fast - fast)
-            v.slow_ratio[output, t] += rate * least(4.0 * share, 1.0) * (now_slow - slow)
+            renewed = s.worth * v.fresh_reach[t] / (v.variance[t] + TINY)
+            usual = noise * v.theta_variance[t] / s.worth + TINY
+            step = v.theta[output, t] - v.last_theta[output, t]
+            v.wander[output, t], v.fast_ratio[output, t], v.slow_ratio[output, t] = follow_step(
+                s, step, usual, renewed, v.wander[output, t], v.fast_ratio[output, t], v.slow_ratio[output, t]
+            )
 
 
 @inline
@@ -131,18 +145,27 @@ def _least_colour(s: State) -> Value:
 
 
 @inline
+def is_coloured(s: State, output: int) -> Value:
+    return 1.0 - s.roughness[output] > _least_colour(s)
+
+
+@inline
+def over_the_memory(fast: Value, slow: Value) -> Value:
+    """A ratio that still grows from the one length to the other is larger again over the whole memory."""
+    return slow * least(square_root(most(slow / most(fast, 1.0), 1.0)), 2.0)
+
+
+@inline
 def _measured_ratio(s: State, output: int, t: int) -> Value:
     v = s.tiled
     fast, slow, known = v.fast_ratio[output, t], v.slow_ratio[output, t], s.looks > FEWEST_LOOKS
-    coloured = known & ((1.0 - s.roughness[output] > _least_colour(s)) | (s.may_narrow > 0))
+    coloured = known & (is_coloured(s, output) | (s.may_narrow > 0))
     levered = known & _is_evident(s.unevenness[output], most(s.looks, 1.0) * s.review_every)
     not_white = coloured | levered | _is_evident(fast, _fast_freedom(s))
     # `unevenness` is a mean over the parameters, so the worst of them has more.
     fast = most(fast, where(levered, 1.5 * s.unevenness[output] - 0.5, 0.0))
     slowly = not_white | _is_evident(slow, least(_slow_freedom(s), _fast_freedom(s)))
-    # A ratio that is still growing from the one length to the other is larger again over the whole memory.
-    beyond = slow * least(square_root(most(slow / most(fast, 1.0), 1.0)), 2.0)
-    ratio = most(where(not_white, fast, 1.0), where(slowly, beyond, 0.0))
+    ratio = most(where(not_white, fast, 1.0), where(slowly, over_the_memory(fast, slow), 0.0))
 
     # Under a drift, θ lags by its speed times its memory.
     speed = v.wander[output, t] / _slow_length(s)
@@ -183,10 +206,16 @@ def widening(s: State, output: int, t: int) -> Value:
 
 
 @inline
+def usual_scale(s: State, output: int) -> Value:
+    """What turns P into θ's covariance under white noise."""
+    share = where(s.weight_sum > 0.0, most(s.weight_squares / s.weight_sum, 0.5), 1.0)
+    return noise_variance(s, output) * share
+
+
+@inline
 def variance_scale(s: State, output: int, t: int) -> Value:
     """What turns a tile of P's diagonal into θ's variances."""
-    share = where(s.weight_sum > 0.0, most(s.weight_squares / s.weight_sum, 0.5), 1.0)
-    return noise_variance(s, output) * share * widening(s, output, t)
+    return usual_scale(s, output) * widening(s, output, t)
 
 
 def report_widening(s: State) -> int:
