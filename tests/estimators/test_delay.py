@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.signal import lfilter
+from scipy.signal import cont2discrete, lfilter
 
 from perf.delay import PLANTS, Plant, change, real_records, trace
 from rls_service import ARX, FIR, RLS, Bank
@@ -39,6 +39,17 @@ def test_a_change_is_followed_within_three_memories(name, ends):
         assert found.followed <= 3 * MEMORY
         assert found.misleading <= 48
         assert found.switches <= 2
+
+
+@pytest.mark.parametrize("name", ["PRBS", "steps", "PI loop", "two lags, ARX(2, 2)", "FIR(15)"])
+def test_so_it_is_with_a_short_memory(name):
+    for seed in range(4):
+        assert change(PLANTS[name], 3, 9, seed, forgetting=0.98).followed <= 3 * 50
+
+
+def test_a_neighbour_that_was_guessed_first_soon_gives_way():
+    hardest = PLANTS["PI loop, disturbance 0.2, load steps 1"]
+    assert change(hardest, 9, 3, seed=27).followed <= 3 * MEMORY
 
 
 @pytest.mark.parametrize("ends", [(3, 4), (4, 3), (1, 30)])
@@ -104,6 +115,32 @@ def test_a_steady_delay_stays_put(plant):
         assert len(set(nk[len(nk) // 3 :])) == 1
         assert plant.is_right(nk[-1], 6)
         assert (abs(nk[ok] - 6) <= 1).all()
+
+
+def test_a_few_steps_of_a_coarse_sensor_choose_no_delay():
+    rng, members = np.random.default_rng(0), 20
+    u = np.stack([rng.uniform(-1, 1, 200).repeat(rng.integers(20, 100, 200))[:4000] for _ in range(members)])
+    y = np.c_[lag(u, 4, 0.88)[:, :2000], lag(u, 12, 0.88)[:, 2000:]]
+    bank, found = Bank(FAST.estimator(), members), []
+    for rows in np.split(np.arange(4000), 250):
+        bank.run(u.T[rows], (4 * y.T[rows]).round() / 4)
+        found.append(bank.nk)
+        assert {*bank.nk[np.equal(bank.status, "ok")]} <= {3, 4, 5, 11, 12, 13}
+    assert np.count_nonzero(np.diff(found, axis=0)) <= 3 * members
+    assert (found[-1] == 12).all()
+
+
+def test_an_inverse_response_is_not_taken_for_dead_time():
+    rng, members = np.random.default_rng(1), 100
+    u = np.stack([rng.uniform(-1, 1, 60).repeat(rng.integers(20, 100, 60))[:1200] for _ in range(members)])
+    (b,), a, _ = cont2discrete(([-8, 2], [40, 14, 1]), 1.0)
+    late = np.c_[np.roll(u, 3, axis=1)[:, :500], np.roll(u, 11, axis=1)[:, 500:]]
+    y = lfilter(b, a, late) + rng.normal(0, 0.02, u.shape)
+    bank = Bank(ARX(2, 2, "auto", offset=True, forgetting=0.98), members)
+    for rows in np.split(np.arange(1200), 150):
+        bank.run(u.T[rows], y.T[rows])
+        assert (bank.nk[np.equal(bank.status, "ok")] <= 13).all()
+    assert (abs(bank.nk - 12) <= 1).all()
 
 
 @pytest.mark.parametrize("orders", [(1, 1), (0, 12)])

@@ -10,7 +10,7 @@ import numpy as np
 from ...arrays import Array
 from ...kernels.native.memory import Memory
 from ...kernels.native.recipe import Recipe
-from ...kernels.verdict import derived, trusted
+from ...kernels.verdict import derived, quantity_steps, trusted
 from ...language.expression import evaluate, parameter
 from ...packing import plain
 from ...quantities import NO_QUANTITIES, Derived
@@ -48,6 +48,9 @@ def add_quantities(recipe: Recipe, quantities: Quantities) -> None:
     }
     recipe.fields += (*derived.FIELDS, *trusted.COVARIANCE_FIELDS)
     recipe.commands.append(derived.report_quantities)
+    if recipe.factored and any(len(each) > 1 for each in quantities.slopes):
+        recipe.fields += quantity_steps.FIELDS
+        recipe.called["measure_quantities"] = (quantity_steps.measure_quantities,)
 
 
 def _question(method: "Method", count: int, of_trusted: bool) -> Array:
@@ -96,7 +99,7 @@ def _mark_undetermined(method: "Method", memory: Memory, found: Array) -> None:
     for (value, stderr), slopes in zip(found, method.quantities.slopes, strict=True):
         direction = np.zeros(theta.shape)
         for position, slope in zip(slopes, evaluate(slopes.values(), known), strict=True):
-            direction[position] = slope
+            direction[position] = np.where(slope == 0, 1.0, slope)  # a·b is flat at an unknown (0, 0)
         direction = np.where(unknown, direction.transpose(1, 2, 0), 0.0)
         if method.layout.settings["mixing_rows"]:  # its directions are not those of U
             reaches = direction.any(axis=-1)

@@ -18,6 +18,7 @@ from .delay_history import SEARCH
 from .lags import present_delay
 
 LOADS = (1.0, 0.9, 0.6, 0.0)  # c
+SLOW_POLE = 0.85
 DEPENDENT = (
     1e-10  # what sums of squares resolve: a column or an error below this share of its own is rounding
 )
@@ -40,6 +41,7 @@ FIELDS = (
     scratch("searched_input"),
     scratch("searched_rows"),
     scratch("summed_rows"),
+    scratch("output_changes"),  # those of them in which y differs from the row before
     scratch("log_determinant"),
     scratch("noise_gain"),  # in −2·log likelihood, of the best noise model over the one that was in use
 )
@@ -121,11 +123,13 @@ def sum_window(s: State, first: int, count: int) -> int:
         for column in range(shared + lags):
             s.window_sums[j, column] = 0.0
     slot, depth, scales, s.summed_rows, s.log_determinant = 0, 0, 1.0, 0.0, 0.0
+    s.output_changes = 0.0
     for row in range(top + int(s.searched_rows) - 1, top - 1, -1):
         weight = _row_weight(s, row)
         if not weight > 0.0:
             depth = 0
             continue
+        s.output_changes += s.past_signals[0, row] != s.past_signals[0, row + 1]
         slot = slot + 1 if slot + 1 < s.noise_size else 0
         scale = _extend_factor(s, slot, depth)
         _load_columns(s, slot, row, first, lags, scale * math.sqrt(weight))
@@ -200,6 +204,17 @@ def shape_noise(s: State, load: float, on_sensor: bool) -> None:
     for j in range(s.noise_size):
         pole = s.best_poles[j] if on_sensor and j else 0.0 + (j == 0)
         s.noise_shape[j], before = pole - load * before, pole
+
+
+@inline
+def shape_slow_noise(s: State) -> None:
+    """Sensor noise on a plant of two slow lags, which is as far from plain least squares as is usual."""
+    for j in range(s.noise_size):
+        s.best_poles[j] = j == 0
+    for _ in range(min(s.output_order, 2)):
+        for j in range(s.output_order, 0, -1):
+            s.best_poles[j] -= SLOW_POLE * s.best_poles[j - 1]
+    shape_noise(s, 1.0, True)
 
 
 def tune_noise(s: State, delay: int) -> int:
