@@ -110,7 +110,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
             recipe.settings["needs_time"] = TIME_OPTIONAL
             recipe.constants["sample_time"] = self.spec.sample_time
             recipe.called["check_timing"] = (lags.check_timing,)
-            recipe.add(Phase.ARRIVE, timing.note_skipped)
+            recipe.called["note_skipped"] = (timing.note_skipped,)
 
     def _add_lowpass(self, recipe: Recipe, design: Lowpass) -> None:
         equation = self.spec.equation

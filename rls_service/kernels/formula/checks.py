@@ -23,6 +23,7 @@ MOST_FRUITLESS = 5.0  # each doubles the wait for the next
 FIELDS = (
     FITTING.state("checked_theta", "outputs", "n"),
     FITTING.state("checked_at", limits=COUNT),  # `offered`, at the last check
+    FITTING.state("judged_at"),  # and at the last that judged the shape
     FITTING.state("kept_leak"),
     FITTING.state("reviewed_quiet", only_if="feature_count"),  # `longest_quiet` at the last review
     FITTING.state("kept_changes"),  # those that had been detected when the rows were cleared
@@ -91,7 +92,10 @@ def check_fit(s: State) -> int:
     bent |= quiet or (s.rescaled > 0.0 and tracks(s))
     if bent:
         try_theta(s, s.checked_theta)
-    s.shape_found = call(s.judge_shape, s) if not (bent and tracks(s)) or s.misshapen else FITS
+    was_judged_lately = s.verdict == OK and s.judged_at <= s.offered < 2.0 * s.judged_at
+    s.shape_found = FITS
+    if s.misshapen or not (tracks(s) and (bent or was_judged_lately)):
+        s.shape_found, s.judged_at = call(s.judge_shape, s), s.offered
     if bent or s.shape_found != FITS:
         if tracks(s) and not s.kept_bend < SUSPECT * s.thinning:
             _set_calm(s, 0.0)

@@ -171,6 +171,8 @@ def _without_update(s: State) -> int:
 def take_signals(s: State) -> int:
     """Put the sample in the ring, and form its row."""
     prepare_registers(s)
+    if s.note_skipped and not (math.isnan(s.time) and math.isnan(s.lag_time)):
+        call(s.note_skipped, s)
     s.lag_rows += 1.0
     complete = s.weight < LARGEST
     counts = complete and (s.weight > 0.0 or not s.lowpass_delay)  # the filter would pass it on to others

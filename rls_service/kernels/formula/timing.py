@@ -5,7 +5,7 @@ import math
 from ...status import MISFIT, WRONG_TIMING
 from ..dynamic.lags import GAP
 from ..dynamic.ring import record
-from ..native.fields import Section, settings
+from ..native.fields import Section, settings, switches
 from ..native.jit import inline
 from ..native.state import State, call
 
@@ -14,6 +14,7 @@ OFF_PACE = 0.25  # of the tolerance, since a second derivative errs by twice as 
 FALSE_STARTS = 16.0  # of the filter, with no row between them
 
 settings("check_timing")
+switches("note_skipped")
 
 TIMING = Section("timing", 1)
 FIELDS = (

@@ -85,7 +85,8 @@ class Layout:
     def ring_pins(self) -> tuple[tuple[str, int], ...]:
         """The bounds of a dynamic model's shortest loops, which most models of a method share."""
         names = ("inputs", "channels", "product_count", "columns", "ways", "filter_order")
-        return tuple((name, self.settings[name]) for name in names if name in self.settings)
+        pinned = self.settings.keys() if "inputs" in self.settings else ()  # a formula's vary too much
+        return tuple((name, self.settings[name]) for name in names if name in pinned)
 
     def cells(self, name: str) -> NDArray[np.intp]:
         """A field's cells in its own shape, without padding. For U, those above the diagonal, by rows."""
