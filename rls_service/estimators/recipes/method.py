@@ -76,7 +76,7 @@ class Method:
     ) -> tuple[Array, Array]:
         """What `given` and `measured` make of the samples. A block's `lead` starts with -1."""
         if y is None:
-            raise TypeError("y is missing")
+            raise TypeError("y is missing: y must hold numbers, or NaN for a lost one")
         y = self.measured(y, lead, fields)
         if lead[:1] == (-1,):
             return self.given(first, (len(y), *lead[1:]), fields), y
