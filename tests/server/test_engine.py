@@ -215,7 +215,7 @@ def test_a_client_that_never_reads_is_refused_and_others_are_served(start_server
     other.ask("create", name="bank", spec=SPEC | {"count": 1000})
     while not server.counters.errors["busy"]:
         deaf.send("snapshot", name="bank")
-        assert other.ask("info")["ok"]
+        assert other.ask("freeze", name="bank")["ok"]  # It waits its turn at the bank, which sets the pace.
     assert server.counters.replies < 1000
 
 
