@@ -53,6 +53,8 @@ def test_only_the_ageing_cell_is_flagged(run_example, capsys):
     example = run_example("battery_pack")
     thetas, flags, block = example["thetas"], example["flags"], example["BLOCK"]
     error = np.abs(thetas - example["log"][2][block - 1 :: block])
+    assert np.nanmax(error[:, :, 0]) < 0.01
+    assert np.nanmax(error[:, :, 1]) < 0.0015
     healthy = np.delete(error, example["AGEING"], axis=1)
     assert np.isfinite(healthy).mean() > 0.7
     assert (np.nanmax(healthy, axis=(0, 1)) < [0.01, 0.001, 0.002, 2.0]).all()
@@ -67,6 +69,10 @@ def test_a_real_cell_is_tracked_from_its_log(run_example):
     assert np.isfinite(thetas).mean() > 0.7
     assert (np.nanmin(thetas, axis=0) > [3.2, 0.015, 0.003, 1]).all()
     assert (np.nanmax(thetas, axis=0) < [4.2, 0.05, 0.05, 60]).all()
+    (current, voltage), middle = example["log"], slice(20_000, 22_000)
+    resistance = np.polyfit(current[middle], voltage[middle, 0], 1)[0]
+    tracked = thetas[middle.start // example["BLOCK"] : middle.stop // example["BLOCK"]]
+    assert np.nanmean(tracked[:, 1]) == pytest.approx(resistance, rel=0.1)
 
 
 def test_the_fused_level_beats_every_gauge_through_dropout_and_spikes(run_example):
