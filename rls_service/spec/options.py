@@ -18,6 +18,7 @@ MAX_OUTPUTS = 256
 MAX_WINDOW = 10_000_000
 MAX_COUNT = 10_000_000
 MAX_NAME_LENGTH = 200
+LEAST_FORGETTING = 1e-100
 
 # The ways to follow a changing plant. An estimator has at most one.
 TRACKING = ("forgetting", "window", "drift", "memory_seconds")
@@ -212,7 +213,7 @@ def check_given(spec: Spec, check: Callable[..., Any], name: str, *limits: int) 
 
 
 def check_forgetting(value: float) -> None:
-    if not 1e-100 < value <= 1:
+    if not LEAST_FORGETTING < value <= 1:
         raise ValueError(f'forgetting must be above 0 and at most 1, or "auto", not {value}')
 
 

@@ -146,7 +146,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
 
     def _add_gauss_newton(self, recipe: Recipe) -> None:
         spec, n = self.spec, self.spec.parameters
-        prior = np.empty((0, n)) if spec.P0 is None else np.array(spec.P0) / (spec.noise_variance or 1.0)
+        prior = np.empty((0, n)) if spec.P0 is None else tracking.in_noise_units(spec, spec.P0)
         recipe.settings |= {"settles": True, "normal_rows": n + 1, "search_prior_size": len(prior)}
         recipe.constants["bending_parameters"] = bending_parameters = spec.equation.bending
         recipe.settings["bending_count"] = len(bending_parameters)
@@ -155,7 +155,7 @@ class FormulaMethod(Method, spec=FormulaSpec):
         recipe.constants |= dict(zip(("search_lower", "search_upper"), spec.bounds(), strict=True))
         recipe.constants["first_theta"] = recipe.starts["checked_theta"] = recipe.starts["theta"]
         if len(prior):
-            prior = np.linalg.inv(prior) if prior.ndim == 2 else np.diag(1 / prior)
+            prior = np.asarray(np.linalg.inv(prior) if prior.ndim == 2 else np.diag(1 / prior), float)
         recipe.constants["prior_information"] = prior
         recipe.fields += (
             *kept.FIELDS,

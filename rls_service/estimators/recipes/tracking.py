@@ -8,9 +8,7 @@ from ...arrays import Array
 from ...kernels.core.fields import TIME_OPTIONAL, TIME_REQUIRED
 from ...kernels.native.recipe import Phase, Recipe
 from ...kernels.tracking import auto, bounds, clock, drift, resets, window
-from ...spec.options import RESETS, Spec
-
-LEAST_FORGETTING = 1e-100
+from ...spec.options import LEAST_FORGETTING, RESETS, Spec
 
 
 def add_options(recipe: Recipe, spec: Spec) -> None:
@@ -35,7 +33,7 @@ def add_options(recipe: Recipe, spec: Spec) -> None:
         recipe.add(Phase.PUBLISH, bounds.enforce_bounds)
 
 
-def _relative(spec: Spec, covariance: object) -> Array:
+def in_noise_units(spec: Spec, covariance: object) -> Array:
     """P0 and drift are in units of the noise variance, unless that is given."""
     return np.array(covariance, float) / (spec.noise_variance or 1.0)
 
@@ -48,7 +46,7 @@ def add_start(recipe: Recipe, spec: Spec) -> None:
     if spec.P0 is None:
         recipe.starts |= {"diffuse": 1.0, "undetermined": spec.parameters}
         return
-    prior = _relative(spec, spec.P0)
+    prior = in_noise_units(spec, spec.P0)
     if prior.ndim == 2:
         # Cholesky's factor of the reversed matrix, reversed again, is upper triangular.
         root = np.linalg.cholesky(prior[::-1, ::-1])[::-1, ::-1]
@@ -93,7 +91,7 @@ def add_clock(recipe: Recipe, memory_seconds: float | None, usual_interval: floa
 
 
 def _add_drift(recipe: Recipe, spec: Spec) -> None:
-    variances = _relative(spec, spec.drift) * recipe.stride
+    variances = in_noise_units(spec, spec.drift) * recipe.stride
     if variances.ndim == 2:
         scale = np.sqrt(np.where(variances.diagonal() > 0, variances.diagonal(), 1.0))
         variances, directions = np.linalg.eigh(variances / np.outer(scale, scale))

@@ -30,8 +30,16 @@ def flushed(value: Value) -> Value:
     return where(magnitude(value) < NEGLIGIBLE, 0.0, value)
 
 
-def prefilter(s: State) -> int:
+@inline
+def _filtered(s: State, delays: Value, column: int, value: Value) -> Value:
     """Direct form II, transposed. The last delay stays 0."""
+    filtered = flushed(s.numerator[0] * value + delays[0, column])
+    for j in range(1, s.prefilter_size):
+        delays[j - 1, column] = delays[j, column] + s.numerator[j] * value - s.denominator[j] * filtered
+    return filtered
+
+
+def prefilter(s: State) -> int:
     v = s.tiled
     if s.lag_rows != s.prefilter_row + 1.0:
         for j in range(s.prefilter_size):
@@ -41,19 +49,7 @@ def prefilter(s: State) -> int:
                 s.prefilter_y[j, output] = 0.0
     s.prefilter_row = s.lag_rows
     for t in range(s.tiles):
-        phi = v.phi[t]
-        filtered_phi = flushed(s.numerator[0] * phi + v.prefilter_phi[0, t])
-        for j in range(1, s.prefilter_size):
-            v.prefilter_phi[j - 1, t] = (
-                v.prefilter_phi[j, t] + s.numerator[j] * phi - s.denominator[j] * filtered_phi
-            )
-        v.phi[t] = where(v.prefiltered[t] > 0.0, filtered_phi, phi)
+        v.phi[t] = where(v.prefiltered[t] > 0.0, _filtered(s, v.prefilter_phi, t, v.phi[t]), v.phi[t])
     for output in range(s.outputs):
-        y = s.y[output]
-        filtered_y = flushed(s.numerator[0] * y + s.prefilter_y[0, output])
-        for j in range(1, s.prefilter_size):
-            s.prefilter_y[j - 1, output] = (
-                s.prefilter_y[j, output] + s.numerator[j] * y - s.denominator[j] * filtered_y
-            )
-        s.y[output] = filtered_y
+        s.y[output] = _filtered(s, s.prefilter_y, output, s.y[output])
     return PROCEED
